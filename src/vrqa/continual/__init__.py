@@ -1,0 +1,1 @@
+"""Training over a stream of sessions."""

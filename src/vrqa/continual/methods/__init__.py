@@ -1,0 +1,1 @@
+"""One continual method per file."""

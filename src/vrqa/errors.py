@@ -1,0 +1,18 @@
+"""The error that users are meant to read."""
+
+from collections.abc import Sequence
+
+LISTED_PROBLEMS = 50
+
+
+class VrqaError(Exception):
+    """Bad input or settings. The command line prints the message without a traceback."""
+
+
+def raise_together(heading: str, problems: Sequence[str]) -> None:
+    """Raise one error that lists all `problems`, if there are any."""
+    if problems:
+        lines = list(problems[:LISTED_PROBLEMS])
+        if len(problems) > LISTED_PROBLEMS:
+            lines.append(f"and {len(problems) - LISTED_PROBLEMS} more")
+        raise VrqaError("\n  ".join([f"{heading}:", *lines]))

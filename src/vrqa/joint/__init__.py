@@ -1,0 +1,1 @@
+"""Training on one set of items."""

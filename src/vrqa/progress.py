@@ -1,0 +1,35 @@
+"""Progress bars, on standard error so that results can be piped."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+from typing import TypeVar
+
+from rich.console import Console
+from rich.markup import escape
+from rich.progress import track
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def progress(steps: Iterable[T], description: str, total: int) -> Iterable[T]:
+    if not total:
+        return steps
+    return track(steps, escape(description), total, console=Console(stderr=True), refresh_per_second=2)
+
+
+def threaded(work: Callable[[T], R], tasks: Sequence[T]) -> Iterator[R]:
+    """Results in order, computed on all cores only a few ahead of the reader, which bounds memory."""
+    remaining = iter(tasks)
+    with ThreadPoolExecutor(cores()) as pool:
+        running = [pool.submit(work, task) for task in islice(remaining, 2 * cores())]
+        while running:
+            result = running.pop(0).result()
+            running += [pool.submit(work, task) for task in islice(remaining, 1)]
+            yield result

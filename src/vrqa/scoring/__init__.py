@@ -1,0 +1,1 @@
+"""Scoring files with a trained model. Nothing here imports Lightning."""

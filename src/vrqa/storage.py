@@ -1,0 +1,81 @@
+"""Writing files so that a kill or a full disk never leaves half of one, and naming them by content."""
+
+import hashlib
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from vrqa.errors import VrqaError
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a scratch path that replaces `path` once the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{uuid.uuid4().hex}{path.suffix}")
+    try:
+        yield scratch
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")
+
+
+def write_json(path: Path, content: Any) -> None:
+    write_text(path, json.dumps(content, indent=1, ensure_ascii=False) + "\n")
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise VrqaError(f"{path} is damaged: {error}") from error
+
+
+def read_versioned(path: Path, newest: int) -> dict[str, Any]:
+    """Read a JSON record whose `format` this release understands."""
+    record = read_json(path)
+    if not isinstance(record, dict) or not isinstance(record.get("format"), int):
+        raise VrqaError(f"{path} was not written by vrqa: it has no format version")
+    if record["format"] > newest:
+        raise VrqaError(f"{path} has format {record['format']}, newer than this vrqa reads; upgrade vrqa")
+    return record
+
+
+def digest(*parts: Any) -> str:
+    """A short name for JSON-like values."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:24]
+
+
+def stable_seed(*parts: Any) -> int:
+    """A random seed that depends on `parts` alone."""
+    return int(digest(*parts)[:8], 16)
+
+
+def cache_root() -> Path:
+    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "vrqa"
+    return Path(os.environ.get("VRQA_CACHE") or default).expanduser()
+
+
+def file_digest(path: Path) -> str:
+    """A name for a file's bytes, remembered for as long as the file is untouched."""
+    status = path.stat()
+    memo = (
+        cache_root()
+        / "digests"
+        / digest(path.resolve(), status.st_size, status.st_ctime_ns, status.st_mtime_ns)
+    )
+    if memo.exists() and len(known := memo.read_text(errors="replace")) == 24:
+        return known
+    with path.open("rb") as file:
+        name = hashlib.file_digest(file, "sha256").hexdigest()[:24]
+    write_text(memo, name)
+    return name
