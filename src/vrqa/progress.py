@@ -1,6 +1,7 @@
 """Progress bars, on standard error so that results can be piped."""
 
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
@@ -33,3 +34,7 @@ def threaded(work: Callable[[T], R], tasks: Sequence[T]) -> Iterator[R]:
             result = running.pop(0).result()
             running += [pool.submit(work, task) for task in islice(remaining, 1)]
             yield result
+
+
+def announce(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)

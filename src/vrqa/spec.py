@@ -22,8 +22,12 @@ class Spec(BaseModel):
     @classmethod
     def build(cls, *layers: Mapping[str, Any]) -> Self:
         """Merge layers of nested or dotted keys; later layers win."""
+        return cls.checked(merge(*layers))
+
+    @classmethod
+    def checked(cls, values: Mapping[str, Any]) -> Self:
         try:
-            return cls.model_validate(merge(*layers))
+            return cls.model_validate(values)
         except ValidationError as error:
             causes = [
                 f"{'.'.join(map(str, issue['loc']))}: "

@@ -1,0 +1,44 @@
+PYTHON ?= python3
+VRQA := .venv/bin/vrqa
+
+# Values reach the commands through the environment, so that no path is read as shell code.
+export DATA OUT PROFILE PROTOCOL WANDB SWEEP RUNS LIVE PANORAMAS
+SETTINGS = $${DATA:+"--data=$$DATA"} $${OUT:+"--out=$$OUT"} $${PROFILE:+"--profile=$$PROFILE"} \
+	$${PROTOCOL:+"--protocol=$$PROTOCOL"} $${WANDB:+"--wandb=$$WANDB"} $(ARGS)
+BENCHMARKS := benchmark-cl benchmark-jt benchmark-scan benchmark-ablations
+
+.PHONY: install test lint $(BENCHMARKS) benchmark-speed sweep report weights check-install
+
+install: .venv/.installed
+
+.venv/.installed: setup.cfg pyproject.toml
+	$(PYTHON) -m venv .venv
+	.venv/bin/python -m pip install --quiet --editable '.[dev]'
+	touch $@
+
+test: install
+	.venv/bin/pytest --numprocesses=2 --dist=loadgroup $(ARGS)
+
+lint: install
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+
+$(BENCHMARKS): benchmark-%: install
+	@$(VRQA) benchmark $* $(SETTINGS)
+
+benchmark-speed: install
+	@.venv/bin/python -m benchmarks.speed "--out=$${OUT:-results/speed}" $(ARGS)
+
+sweep: install
+	@$(VRQA) sweep "$${SWEEP:?give SWEEP=lambda, memory, key-frames, rewards or a YAML file}" $(SETTINGS)
+
+report: install
+	@$(VRQA) report $${RUNS:+"$$RUNS"} $${OUT:+"--out=$$OUT"} $(ARGS)
+
+weights: install
+	@.venv/bin/python -m vrqa.scoring.build "$${LIVE:?give LIVE=}" "$${PANORAMAS:?give PANORAMAS=}" \
+		"$${OUT:-src/vrqa/scoring/weights}" $(ARGS)
+
+check-install: install
+	bash tests/check_install.sh

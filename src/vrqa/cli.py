@@ -1,0 +1,244 @@
+"""The `vrqa` command. It parses and delegates; each command imports what it needs, so that help is instant."""
+
+import argparse
+import math
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from vrqa import __version__
+from vrqa.errors import VrqaError
+
+FAILED, BELOW_THRESHOLD, INTERRUPTED = 1, 3, 130  # argparse exits with 2
+SETTINGS_HELP = """settings, as --name=value (docs/settings.md lists all):
+  --data=PATH         a manifest, a folder with one, or a released dataset (default: embedded scenes)
+  --out=DIR           the run folder (default: under results/)
+  --profile=paper     fine-tune everything with the paper's settings
+  --protocol=paper    split by item, not by source
+  --methods=a,b       rows to run, by name or class path
+  --seeds=3           how many seeds, or a list such as 3,4
+  --tune              choose each row's settings on validation items
+  --wandb=offline     or online
+  --training.epochs=5 and any other dotted setting"""
+
+
+def _flags(args: argparse.Namespace) -> dict[str, Any]:
+    from vrqa.spec import parse_flags
+
+    return parse_flags(args.settings)
+
+
+def _show(run: Any) -> None:
+    from vrqa.report.render import print_tables
+    from vrqa.report.tables import tables_of
+
+    print_tables(tables_of(run))
+    print(f"\nResults are in {run.folder}")
+
+
+def _benchmark(args: argparse.Namespace) -> None:
+    from vrqa.experiment.benchmark import read_study, run_ablations, run_benchmark
+
+    if args.name != "ablations":
+        return _show(run_benchmark(args.name, _flags(args), read_study(args.config) if args.config else None))
+    for run in run_ablations(args.config.split(",") if args.config else None, _flags(args)):
+        _show(run)
+
+
+def _sweep(args: argparse.Namespace) -> None:
+    from vrqa.experiment.sweeps import run_local_sweep, start_hosted_sweep
+    from vrqa.report.render import print_tables
+
+    if _flags(args).get("wandb") == "online":
+        return start_hosted_sweep(args.sweep, args.settings)
+    run, ranking = run_local_sweep(args.sweep, _flags(args))
+    _show(run)
+    print_tables([ranking])
+
+
+def _synth(args: argparse.Namespace) -> None:
+    from vrqa.synth.generate import generate
+    from vrqa.synth.settings import synth_settings
+
+    print(generate(args.panoramas, args.out, synth_settings(args.kind, _flags(args))))
+
+
+def _score(args: argparse.Namespace) -> int:
+    from vrqa.scoring.batch import score_paths
+
+    options = {name: getattr(args, name) for name in ("model", "fast", "device", "projection", "stereo")}
+    outcome = score_paths(args.paths, args.format, args.report, args.fail_under, **options)
+    return FAILED if outcome.failed else BELOW_THRESHOLD if outcome.below else 0
+
+
+def _learn(args: argparse.Namespace) -> None:
+    from vrqa.report.render import print_tables
+    from vrqa.scoring.learning import learn
+
+    print_tables([learn(args.manifest, args.model, args.out, args.scale, args.device)])
+    print(f"\nThe new model is in {args.out}")
+
+
+def _compare(args: argparse.Namespace) -> None:
+    from vrqa.experiment.folder import Run
+    from vrqa.report.comparison import compare
+
+    _emit(compare([Run(folder) for folder in args.runs], args.reference, args.resamples), args.out)
+
+
+def _evaluate(args: argparse.Namespace) -> None:
+    from vrqa.report.evaluation import evaluate
+
+    options = {name: getattr(args, name) for name in ("split", "seed", "protocol", "labels", "device")}
+    _emit(evaluate(args.subject, args.data, **options), args.out)
+
+
+def _emit(table: Any, out: Path | None) -> None:
+    from vrqa.report.render import print_tables, write_tables
+
+    print_tables([table])
+    if out:
+        write_tables(out, [table], table.key)
+
+
+def _report(args: argparse.Namespace) -> None:
+    from vrqa.report.page import write_report
+
+    print(write_report(args.runs, args.out))
+
+
+def _dashboard(args: argparse.Namespace) -> None:
+    from vrqa.experiment.dashboard import workspace
+
+    print(workspace(args.entity, args.project).save().url)
+
+
+def _cache(args: argparse.Namespace) -> None:
+    from vrqa.data.housekeeping import cache_sizes, clear_cache
+    from vrqa.storage import cache_root
+
+    if args.action == "clear":
+        clear_cache()
+    print(
+        cache_root(), *(f"{part:10}{size / 1e6:12,.1f} MB" for part, size in cache_sizes().items()), sep="\n"
+    )
+
+
+def number(text: str) -> float:
+    if not math.isfinite(value := float(text.replace(",", "."))):
+        raise ValueError(text)
+    return value
+
+
+def count(text: str) -> int:
+    if (value := int(text)) < 1:
+        raise ValueError(text)
+    return value
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="vrqa", description="Blind quality assessment of 360° video and images."
+    )
+    parser.add_argument("--version", action="version", version=f"vrqa {__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(
+        name: str, run: Callable[..., Any], summary: str, epilog: str = "", settings: bool = False
+    ) -> Any:
+        style = argparse.RawDescriptionHelpFormatter
+        sub = commands.add_parser(
+            name, help=summary, description=summary, epilog=epilog, formatter_class=style, allow_abbrev=False
+        )
+        sub.set_defaults(run=run, takes_settings=settings)
+        return sub.add_argument
+
+    device = {"default": "auto", "choices": ["auto", "cpu", "cuda"]}
+    model = {"default": "default", "help": "default, accurate, or a checkpoint's folder"}
+
+    statuses = "exit status: 0 all scored; 1 a file could not be scored; 2 bad arguments; 3 a score fails --fail-under"
+    add = command("score", _score, "rate videos, pictures and folders from 1 (bad) to 5", statuses)
+    add("paths", nargs="+", type=Path, metavar="PATH")
+    add("--format", default="table", type=str.lower, choices=["table", "json", "csv"])
+    add("--fail-under", type=number, metavar="X", help="exit with 3 if any score is worse than X")
+    add("--report", type=Path, metavar="FILE.html", help="write a page that shows where quality is bad")
+    add("--model", **model)
+    add("--fast", action="store_true", help="decode less of a video")
+    add("--projection", type=str.lower, choices=["equirectangular", "flat", "180", "cubemap", "eac"])
+    add("--stereo", type=str.lower, choices=["mono", "top-bottom", "left-right"])
+    add("--device", **device)
+
+    add = command("learn", _learn, "add your ratings to a model, without its earlier data")
+    add("manifest", type=Path)
+    add("--model", **model)
+    add("--out", type=Path, required=True, help="a new folder for the model")
+    add("--scale", nargs=2, type=number, metavar=("WORST", "BEST"), help="the ends of your rating scale")
+    add("--device", **device)
+
+    add = command(
+        "benchmark", _benchmark, "train methods and print their tables", SETTINGS_HELP, settings=True
+    )
+    add("name", choices=["cl", "jt", "scan", "ablations"])
+    add("--config", metavar="STUDY", help="a study's name or YAML file; for ablations, several with commas")
+
+    add = command(
+        "sweep", _sweep, "run a sweep file here, or on W&B with --wandb=online", SETTINGS_HELP, settings=True
+    )
+    add("sweep", help="lambda, memory, key-frames, rewards, or a YAML file")
+
+    add = command(
+        "synth",
+        _synth,
+        "build a labelled dataset from folders of panoramas",
+        "Settings such as --width=512 override conf/synth/.",
+        True,
+    )
+    add("panoramas", type=Path)
+    add("out", type=Path)
+    add("--kind", default="video", help="video, whole or local (both stills), or a YAML file")
+
+    add = command("compare", _compare, "paired bootstrap intervals between the methods of runs")
+    add("runs", nargs="+", type=Path, metavar="RUN")
+    add("--reference", metavar="METHOD", help="default: the best SRCC")
+    add("--resamples", type=count, default=1000)
+    add("--out", type=Path, metavar="DIR", help="also write Markdown and LaTeX here")
+
+    add = command(
+        "evaluate", _evaluate, "score a checkpoint, or another tool's predictions, on a dataset's split"
+    )
+    add("subject", help="a model's name or folder, or a table with `prediction` and `item` or `path`")
+    add("--data", required=True)
+    add("--split", default="test", choices=["train", "val", "test", "all"])
+    add("--seed", type=int, help="default: the checkpoint's own, else 0")
+    add("--protocol", choices=["source", "paper"], help="default: the checkpoint's own, else source")
+    add("--labels", help="where the labels come from")
+    add("--out", type=Path, metavar="DIR", help="also write Markdown and LaTeX here")
+    add("--device", **device)
+
+    add = command("report", _report, "draw the figures of runs into one HTML page and PDF files")
+    add("runs", nargs="*", type=Path, default=[Path("results")], metavar="RUN")
+    add("--out", type=Path, default=Path("results/report"))
+
+    add = command("dashboard", _dashboard, "create vrqa's workspace in a W&B project")
+    add("entity")
+    add("--project", default="vrqa")
+
+    add = command("cache", _cache, "show or clear cached frames and features")
+    add("action", nargs="?", default="show", choices=["show", "clear"])
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = build_parser()
+    args, settings = parser.parse_known_args(argv)
+    if settings and not args.takes_settings:
+        parser.error(f"unrecognized arguments: {' '.join(settings)}")
+    args.settings = settings
+    try:
+        return args.run(args) or 0
+    except (VrqaError, OSError) as error:
+        print(f"vrqa: {error}", file=sys.stderr)
+        return FAILED
+    except KeyboardInterrupt:
+        return INTERRUPTED

@@ -1,0 +1,35 @@
+"""Dark experience replay, DER++ (Buzzega et al., 2020)."""
+
+from typing import Any
+
+import torch
+from pydantic import Field
+from torch import Tensor
+from torch.nn import functional as F
+
+from vrqa.continual.memory import clip_memory
+from vrqa.joint.learner import Batch, Learner
+from vrqa.spec import Spec
+
+
+class DERpp(Learner):
+    """L + α·MSE(ŝ, prediction at insertion) + β·MSE(ŝ, score), on two draws from a reservoir."""
+
+    class Options(Spec):
+        alpha: float = Field(1.0, ge=0)
+        beta: float = Field(1.0, ge=0)
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.memory = clip_memory(self, predictions=torch.empty(()))
+
+    def extra_loss(self, batch: Batch) -> Tensor | float:
+        loss: Tensor | float = 0.0
+        for weight, target in ((self.options.alpha, "predictions"), (self.options.beta, "scores")):
+            if weight and len(self.memory):
+                old = self.memory.draw(self.recipe.memory.batch)
+                loss = loss + weight * F.mse_loss(
+                    self.model.head(self.features(old["clips"]))[0], old[target]
+                )
+        self.memory.offer(clips=batch.clips, scores=batch.scores, predictions=batch.mean)
+        return loss

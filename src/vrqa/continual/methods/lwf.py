@@ -1,0 +1,38 @@
+"""Learning without forgetting (Li and Hoiem, 2017)."""
+
+import copy
+from typing import Any
+
+from pydantic import Field
+from torch import Tensor
+from torch.nn import functional as F
+
+from vrqa.joint.learner import Batch, Learner, Phase
+from vrqa.spec import Spec
+
+
+class LwF(Learner):
+    """From the second session: warm up the head alone, freeze a teacher, then L + α·MSE(ŝ, teacher's ŝ)."""
+
+    class Options(Spec):
+        alpha: float = Field(1.0, ge=0)
+        warm_up: bool = True
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.teacher = copy.deepcopy(self.model).requires_grad_(False)
+
+    def phases(self) -> list[Phase]:
+        return (
+            [Phase("warm-up", backbone_lr=0), Phase()]
+            if self.session_index and self.options.warm_up
+            else [Phase()]
+        )
+
+    def start_phase(self) -> None:
+        self.teacher.load_state_dict(self.model.state_dict())
+
+    def extra_loss(self, batch: Batch) -> Tensor | float:
+        if not self.session_index or self.phase.name == "warm-up":
+            return 0.0
+        return self.options.alpha * F.mse_loss(batch.mean, self.teacher.eval()(batch.clips)[0])

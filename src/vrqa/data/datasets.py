@@ -1,0 +1,47 @@
+"""From what a user gives as DATA to a dataset."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from vrqa.data.layouts import LAYOUTS, find_file
+from vrqa.data.manifest import ASSUMED_HUMAN, Dataset, make_dataset, read_manifest
+from vrqa.errors import VrqaError
+from vrqa.plugins import import_object
+from vrqa.synth import demo
+
+EMBEDDED = {"demo": "video", "demo-local": "local", "demo-whole": "whole"}
+
+
+def load_dataset(data: str | Path) -> Dataset:
+    """A manifest, a folder with one, a released dataset, an embedded set, or a function's import path."""
+    data = str(data)
+    path = Path(data).expanduser()
+    if data in EMBEDDED:
+        return replace(read_manifest(demo.demo_manifest(EMBEDDED[data])), name=data, note=demo.NOTE)
+    if path.is_file():
+        return read_manifest(path)
+    if path.is_dir():
+        return _read_folder(path)
+    if re.fullmatch(r"[A-Za-z_][\w.]+:\w+", data):
+        table = import_object(data)()
+        table.index = range(1, len(table) + 1)
+        labels = table["labels"].iloc[0] if "labels" in table else ASSUMED_HUMAN
+        return make_dataset(data.partition(":")[2], table, Path.cwd(), labels, data)
+    raise VrqaError(f"{data}: no such file or folder")
+
+
+def _read_folder(root: Path) -> Dataset:
+    for path in sorted(root.iterdir()):
+        if path.name.lower() in ("manifest.csv", "manifest.xlsx"):
+            return read_manifest(path)
+    found = [name for name, layout in LAYOUTS.items() if find_file(root, layout.marker)]
+    if len(found) > 1:
+        raise VrqaError(f"{root} holds several datasets ({', '.join(found)}); give the folder of one")
+    if not found:
+        markers = ", ".join(f"{layout.marker} ({name})" for name, layout in LAYOUTS.items())
+        raise VrqaError(f"{root} holds neither manifest.csv nor any of {markers}")
+    layout = LAYOUTS[found[0]]
+    return make_dataset(
+        found[0], layout.read(root), root, f"human ({layout.raters})", f"{found[0]} in {root}"
+    )

@@ -1,0 +1,150 @@
+"""Who trains, who validates and who tests, and the stream of sessions."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+from pydantic import Field
+
+from vrqa.data.manifest import match_name
+from vrqa.errors import VrqaError, raise_together
+from vrqa.models.specs import Names
+from vrqa.spec import Spec
+from vrqa.storage import stable_seed
+
+Protocol = Literal["source", "paper"]
+MIN_GROUPS = 3
+HELD_OUT_SHARE = 0.2
+
+
+class StreamSpec(Spec):
+    base: str = "Others"
+    order: Names = Field([])
+    max_train: int = Field(50, ge=1)
+    pretrain: bool = True
+
+
+@dataclass(frozen=True)
+class Session:
+    """Positions in the dataset's table."""
+
+    name: str
+    train: np.ndarray
+    val: np.ndarray
+    test: np.ndarray
+
+
+def _groups(items: pd.DataFrame, protocol: Protocol) -> pd.Series:
+    return items["source" if protocol == "source" else "item"]
+
+
+def _in_random_order(names: pd.Index | list[str], *seed: object) -> list[str]:
+    """Ordered by hash, so that a split depends neither on row order nor on a library's generator."""
+    return sorted(names, key=lambda name: (stable_seed(*seed, name), name))
+
+
+def assign_roles(items: pd.DataFrame, protocol: Protocol, seed: int) -> pd.Series:
+    """60/20/20 of the sources (or, under `paper`, the items) of each category. Tiny categories are pooled."""
+    groups = _groups(items, protocol)
+    if groups.nunique() < MIN_GROUPS:
+        raise VrqaError(
+            f"{groups.nunique()} {groups.name}s cannot fill training, validation and test; 3 are needed"
+        )
+    strata = items["category"].str.casefold().groupby(groups).min()
+    strata = strata.where(strata.map(strata.value_counts()) >= MIN_GROUPS, "")
+    roles: dict[str, str] = {}
+    for _, members in strata.groupby(strata):
+        held = max(1, round(HELD_OUT_SHARE * len(members))) if len(members) >= MIN_GROUPS else 0
+        for place, name in enumerate(_in_random_order(members.index, "split", seed)):
+            roles[name] = "test" if place < held else "val" if place < 2 * held else "train"
+    if "test" not in roles.values():
+        raise VrqaError("too few sources to hold any out")
+    return groups.map(roles)
+
+
+def _session(name: str, roles: pd.Series) -> Session:
+    return Session(name, *(roles.index[roles == role].to_numpy() for role in ("train", "val", "test")))
+
+
+def joint_session(items: pd.DataFrame, protocol: Protocol, seed: int) -> Session:
+    return _session("joint", assign_roles(items, protocol, seed))
+
+
+def continual_sessions(
+    items: pd.DataFrame, protocol: Protocol, seed: int, stream: StreamSpec
+) -> list[Session]:
+    """The base session, then one a category."""
+    base, order = _session_order(items, stream)
+    roles, groups = assign_roles(items, protocol, seed), _groups(items, protocol)
+    # Nothing is tested on the base category, so the share that joint training holds out trains here.
+    only_in_base = (items["category"] == base).groupby(groups).transform("all")
+    roles = roles.mask(only_in_base & (roles == "test"), "train")
+    sessions = [_session(base, roles[(items["category"] == base) & (roles != "test")])]
+    for name in order:
+        session = _session(name, roles[items["category"] == name])
+        sessions.append(
+            Session(
+                name, _capped(items.loc[session.train], stream.max_train, seed), session.val, session.test
+            )
+        )
+    raise_together(
+        "categories too small to split into training, validation and test; merge them, or omit them from --stream.order",
+        [
+            f"{session.name}: {groups[items['category'] == session.name].nunique()} {groups.name}s"
+            for session in sessions
+            if not (len(session.train) and (session.name == base or (len(session.val) and len(session.test))))
+        ],
+    )
+    return sessions
+
+
+def _session_order(items: pd.DataFrame, stream: StreamSpec) -> tuple[str, list[str]]:
+    if (blank := items["category"] == "").any():
+        raise VrqaError(
+            f"continual learning needs a category for each item; {blank.sum()} of {len(items)} have none"
+        )
+    known = sorted(items["category"].unique(), key=str.casefold)
+    matched = {name: match_name(name, known) for name in (stream.base, *stream.order)}
+    if missing := [name for name, match in matched.items() if match is None]:
+        raise VrqaError(
+            f"no category {', '.join(missing)} (--stream.base, --stream.order); there are {', '.join(known)}"
+        )
+    base = str(matched[stream.base])
+    order = [str(matched[name]) for name in stream.order] or [name for name in known if name != base]
+    if not order or len({base, *order}) <= len(order):
+        raise VrqaError("the stream needs at least one session besides the base, and no category twice")
+    return base, order
+
+
+def _capped(training: pd.DataFrame, limit: int, seed: int) -> np.ndarray:
+    """At most `limit` items, drawn evenly from the subsets."""
+    shuffled = (
+        training.reset_index().set_index("item").loc[_in_random_order(list(training["item"]), "cap", seed)]
+    )
+    turn = shuffled.groupby("subset").cumcount().to_numpy()
+    return shuffled["index"].to_numpy()[np.argsort(turn, kind="stable")[:limit]]
+
+
+def union(name: str, sessions: list[Session]) -> Session:
+    parts = [(session.train, session.val, session.test) for session in sessions]
+    return Session(name, *map(np.concatenate, zip(*parts, strict=True)))
+
+
+def split_table(items: pd.DataFrame, sessions: list[Session], seed: int) -> pd.DataFrame:
+    """One row for each item that a run uses."""
+    return pd.concat(
+        items.loc[np.sort(getattr(session, role)), ["item", "source"]].assign(
+            seed=seed, role=role, session=session.name
+        )
+        for session in sessions
+        for role in ("train", "val", "test")
+    )[["seed", "item", "source", "role", "session"]]
+
+
+def pixel_blind(training: pd.DataFrame, items: pd.DataFrame) -> pd.Series:
+    """The control: a source's mean label plus its subset's offset, or the global mean for an unseen source."""
+    offsets = training.groupby("subset")["mos"].mean() - training["mos"].mean()
+    source_means = (training["mos"] - training["subset"].map(offsets)).groupby(training["source"]).mean()
+    known = items["source"].map(source_means) + items["subset"].map(offsets).fillna(0)
+    return known.fillna(training["mos"].mean())

@@ -1,0 +1,87 @@
+"""Running a benchmark or a study from start to tables."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from vrqa.data.datasets import load_dataset
+from vrqa.errors import VrqaError
+from vrqa.experiment.folder import Run, claim, collect, is_finished, job_folder
+from vrqa.experiment.plan import Method, Plan, make_plan
+from vrqa.experiment.settings import Study
+from vrqa.experiment.tracking import log_tables, needs_logging, under_agent
+from vrqa.media.files import is_picture
+from vrqa.progress import progress
+from vrqa.report.render import write_tables
+from vrqa.report.tables import tables_of
+from vrqa.spec import CONF, find_conf, read_yaml
+
+
+def read_study(name: str | Path) -> Study:
+    return Study.checked(read_yaml(find_conf("ablations", str(name))))
+
+
+def run_benchmark(benchmark: str, flags: Mapping[str, Any] | None = None, study: Study | None = None) -> Run:
+    """Run what is not finished of `cl`, `jt` or `scan`. `flags` holds settings by their dotted names."""
+    plan = make_plan(benchmark, flags or {}, study)
+    seeds = list(dict.fromkeys(plan.launch.seeds))
+    for seed in seeds:
+        plan.sessions(seed)  # a split that cannot be made stops the run before any work
+    cells = [
+        (method, seed, job_folder(plan.out, method.name, seed)) for method in plan.methods for seed in seeds
+    ]
+    if plan.launch.wandb != "off" and under_agent() and len(cells) > 1:
+        raise VrqaError("a sweep's agent runs one job at a time; give one method and --seeds=1")
+    if (plan.out / "run.json").exists():
+        claim(plan)
+    if pending := [
+        (method, seed) for method, seed, job in cells if not is_finished(job) or needs_logging(plan, job)
+    ]:
+        _train(plan, pending)
+    else:
+        claim(plan)
+    run = collect(plan)
+    write_tables(run.folder, tables_of(run))
+    if pending and plan.launch.wandb != "off":
+        log_tables(plan, run)
+    return run
+
+
+def _train(plan: Plan, pending: list[tuple[Method, int]]) -> None:
+    # Imported here, so that a finished run prints again without loading torch.
+    from vrqa.experiment.executors import run_jobs
+    from vrqa.experiment.inputs import InputStore
+    from vrqa.experiment.job import Job
+    from vrqa.experiment.trial import learner_class
+
+    for method in plan.methods:
+        for trial in method.trials:
+            try:
+                learner_class(trial).Options.build(trial.options)
+            except VrqaError as error:
+                raise VrqaError(f"{method.name}: {error}") from error
+    store = InputStore(plan)
+    jobs = [Job(plan, method, seed, [store.of(trial) for trial in method.trials]) for method, seed in pending]
+    claim(plan)  # only now, so that bad input leaves no folder that would refuse the corrected call
+    for _ in progress(run_jobs(jobs, plan.launch), "Training", len(jobs)):
+        pass
+
+
+def run_ablations(names: Sequence[str] | None, flags: Mapping[str, Any]) -> Iterator[Run]:
+    """Run studies, each into a folder of its own. Without names: all that suit the data."""
+    studies = {
+        Path(name).stem: read_study(name) for name in names or sorted(map(str, CONF.glob("ablations/*.yaml")))
+    }
+    if not names and "data" in flags:
+        items = load_dataset(flags["data"]).items
+        suited = {
+            "jt": True,
+            "cl": (items["category"] != "").all(),
+            "scan": items["file"].map(is_picture).all() and (items["projection"] != "flat").all(),
+        }
+        studies = {name: study for name, study in studies.items() if suited[str(study.benchmark)]}
+    for name, study in studies.items():
+        if study.benchmark is None:
+            raise VrqaError(f"the study {name} must name its `benchmark`: cl, jt or scan")
+        out = {"out": Path(flags["out"]) / name} if flags.get("out") else {}
+        yield run_benchmark(study.benchmark, {**flags, **out}, study)

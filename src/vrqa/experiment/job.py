@@ -1,0 +1,72 @@
+"""One cell of a table: a method and a seed, with its tuning trials."""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from filelock import FileLock
+
+from vrqa.experiment.folder import is_finished, job_folder
+from vrqa.experiment.inputs import Inputs
+from vrqa.experiment.plan import Method, Plan
+from vrqa.experiment.tracking import Tracker
+from vrqa.joint.ranks import is_first_rank, together
+from vrqa.progress import announce
+from vrqa.storage import read_json, write_json
+
+
+@dataclass(frozen=True)
+class Job:
+    plan: Plan
+    method: Method
+    seed: int
+    inputs: list[Inputs]  # of each trial
+
+    @property
+    def folder(self) -> Path:
+        return job_folder(self.plan.out, self.method.name, self.seed)
+
+    @property
+    def fine_tunes(self) -> bool:
+        return not self.method.trials[0].encoder.frozen
+
+    def run(self, device: torch.device) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        tracker = Tracker(self.plan, self.method, self.seed, self.folder, enabled=is_first_rank())
+        with together(FileLock(self.folder / ".lock")), tracker:
+            if not is_finished(self.folder):
+                self._run_trials(device, tracker)
+
+    def _run_trials(self, device: torch.device, tracker: Tracker) -> None:
+        from vrqa.experiment.trial import Trial
+
+        def show(row: dict[str, Any]) -> None:
+            if self.fine_tunes and is_first_rank():  # such a job takes long enough to need its own progress
+                announce(
+                    f"{self.method.name} seed {self.seed}: {row['session']} epoch {row['epoch'] + 1}, loss {row['loss']:.3f}"
+                )
+
+        def show_and_track(row: dict[str, Any]) -> None:
+            show(row)
+            if len(folders) == 1:
+                tracker.log_epoch(row)
+
+        folders = [self.folder / "trials" / f"trial-{index}" for index in range(len(self.method.trials))]
+        for settings, inputs, folder in zip(self.method.trials, self.inputs, folders, strict=True):
+            if not is_finished(folder):
+                Trial(self.plan, settings, inputs, self.seed, device).run(folder, show_and_track, show)
+        if is_first_rank():
+            self._keep_best(folders)
+
+    def _keep_best(self, folders: list[Path]) -> None:
+        """Validation SRCC chooses; the other trials leave only that figure."""
+        results = {folder: read_json(folder / "result.json") for folder in folders}
+        validation = {folder.name: result["val_srcc"] for folder, result in results.items()}
+        best = max(folders, key=lambda folder: validation[folder.name] or -2)
+        shutil.copytree(
+            best, self.folder, ignore=shutil.ignore_patterns("result.json", ".*"), dirs_exist_ok=True
+        )
+        write_json(self.folder / "result.json", results[best] | {"trial": best.name, "trials": validation})
+        shutil.rmtree(self.folder / "trials")

@@ -1,0 +1,77 @@
+"""A benchmark's settings: those that decide its results, and those that only say how to run it."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from vrqa.data.splits import Protocol, StreamSpec
+from vrqa.joint.recipe import Recipe
+from vrqa.models.specs import EncoderSpec, HeadSpec, Names, Views
+from vrqa.spec import Spec
+
+JOINT_LEARNER = "vrqa.joint.learner.Learner"
+
+
+class Settings(Recipe):
+    data: str = "demo"
+    cross: Names = Field([])
+    labels: str | None = None
+    lower_is_better: bool | None = None
+    protocol: Protocol = "source"
+    stream: StreamSpec = StreamSpec()
+    course: Literal["joint", "sessions", "union"] = "joint"
+    learner: str = JOINT_LEARNER
+    views: Views = Views()
+    encoder: EncoderSpec = EncoderSpec()
+    head: HeadSpec = HeadSpec()
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    tune: bool = False
+
+    @model_validator(mode="after")
+    def _parts_fit(self) -> Self:
+        if (self.head.kind == "scan") != (self.views.kind == "grid"):
+            raise ValueError("head.kind=scan and views.kind=grid go together")
+        if self.head.kind in ("scan", "ridge", "niqe") and (self.head.neck or not self.encoder.frozen):
+            raise ValueError(f"head.kind={self.head.kind} needs head.neck=0 and encoder.frozen=true")
+        return self
+
+
+def _seed_list(value: Any) -> Any:
+    if isinstance(value, int) or (isinstance(value, str) and value.isdigit()):
+        return list(range(int(value)))
+    return [part for part in value.split(",") if part] if isinstance(value, str) else value
+
+
+class Launch(Spec):
+    out: Path | None = None
+    profile: str = "default"
+    methods: Names = Field(min_length=1)
+    seeds: Annotated[list[int], BeforeValidator(_seed_list)] = Field([0, 1, 2], min_length=1)
+    workers: int | None = Field(None, ge=1)
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    ranks: int = Field(1, ge=1)
+    slurm: dict[str, Any] | None = None
+    wandb: Literal["off", "offline", "online"] = "off"
+    save_interval: float = Field(2.0, ge=0)
+
+
+class Row(Spec):
+    """One row of a table."""
+
+    like: str | None = None
+    settings: dict[str, Any] = Field({})  # define the row, so they outrank the user's flags
+    paper: dict[str, Any] = Field({})  # its authors' training settings, for the paper profile
+    tune: dict[str, list[Any]] = Field({})
+    adapted: str = ""
+
+
+class Study(Spec):
+    """A file such as conf/benchmark/cl.yaml."""
+
+    benchmark: Literal["cl", "jt", "scan"] | None = None
+    title: str = ""
+    settings: dict[str, Any] = Field({})
+    paper: dict[str, Any] = Field({})
+    demo: dict[str, Any] = Field({})
+    rows: dict[str, Row] = Field({})

@@ -1,0 +1,114 @@
+"""Weights & Biases. The client is imported only when it is asked for."""
+
+import os
+from pathlib import Path
+from typing import Any, Self
+
+from vrqa.errors import VrqaError
+from vrqa.experiment.folder import OVERALL, Run, final, summarise
+from vrqa.experiment.plan import Method, Plan
+from vrqa.sheets import read_csv
+from vrqa.storage import read_json, write_text
+
+PROJECT = "vrqa"
+STEP = "stream_epoch"  # counts on across sessions, where a Trainer's own steps restart
+CURVE_KEYS = {"session": "session", "phase": "phase", "epoch": "epoch", "step": STEP}
+
+
+def under_agent() -> bool:
+    """A sweep's agent gives each process one run, which holds both the job and its tables."""
+    return "WANDB_SWEEP_ID" in os.environ
+
+
+def needs_logging(plan: Plan, folder: Path) -> bool:
+    return plan.launch.wandb != "off" and (
+        under_agent() or not (folder / f"wandb-{plan.launch.wandb}").exists()
+    )
+
+
+def _start(plan: Plan, name: str, job_type: str, config: dict[str, Any]) -> Any:
+    import wandb
+
+    if under_agent() and wandb.run:
+        return wandb.run
+    try:
+        return wandb.init(
+            mode="online" if plan.launch.wandb == "online" else "offline",
+            project=os.environ.get("WANDB_PROJECT", PROJECT),
+            dir=plan.out,
+            group=f"{plan.benchmark}/{plan.dataset.name}",
+            job_type=job_type,
+            name=name,
+            config=config
+            | {"benchmark": plan.benchmark, "dataset": plan.dataset.name, "labels": plan.dataset.labels},
+            settings=wandb.Settings(quiet=True, console="off", disable_git=True, x_disable_stats=True),
+        )
+    except wandb.errors.Error as error:
+        raise VrqaError(f"W&B could not start ({error}); run `wandb login`, or use WANDB=offline") from error
+
+
+class Tracker:
+    """One W&B run for one job: its curves as they come, then whatever its folder holds that was not yet logged."""
+
+    def __init__(self, plan: Plan, method: Method, seed: int, folder: Path, enabled: bool) -> None:
+        self.plan, self.method, self.seed, self.folder = plan, method, seed, folder
+        self.enabled = enabled
+        self.run: Any = None
+        self.logged = 0
+
+    def __enter__(self) -> Self:
+        if self.enabled and needs_logging(self.plan, self.folder):
+            config = {
+                "method": self.method.name,
+                "seed": self.seed,
+                "settings": self.method.trials[0].plain(),
+            }
+            self.run = _start(self.plan, f"{self.method.name}-seed{self.seed}", self.method.name, config)
+            self.run.define_metric("epoch/*", step_metric=STEP)
+        return self
+
+    def log_epoch(self, row: dict[str, Any]) -> None:
+        if self.run:
+            self.run.log({CURVE_KEYS.get(key, f"epoch/{key}"): value for key, value in row.items()})
+            self.logged += 1
+
+    def __exit__(self, error_type: object, *_: object) -> None:
+        if not self.run:
+            return
+        if error_type is None:
+            self._log_results()
+            write_text(self.folder / f"wandb-{self.plan.launch.wandb}", self.run.id)
+        if error_type or not under_agent():
+            self.run.finish(exit_code=int(error_type is not None))
+
+    def _log_results(self) -> None:
+        for row in read_csv(self.folder / "curves.csv").to_dict("records")[self.logged :]:
+            self.log_epoch(row)
+        result = read_json(self.folder / "result.json")
+        chosen = self.method.trials[list(result["trials"]).index(result["trial"])]
+        self.run.config.update({"settings": chosen.plain()}, allow_val_change=True)
+        predictions = read_csv(self.folder / "predictions.csv").assign(
+            method=self.method.name, seed=self.seed
+        )
+        test = summarise(final(predictions, "test")).set_index("subset").loc[OVERALL]
+        scores = {f"test/{name}": test[name] for name in ("srcc", "plcc", "rl2e")}
+        scores |= {f"val/{name}": result[f"val_{name}"] for name in ("srcc", "plcc", "rl2e")}
+        self.run.log(
+            scores | {f"cost/{name}": result[name] for name in ("parameters", "seconds", "stored_bytes")}
+        )
+
+
+def log_tables(plan: Plan, run: Run) -> None:
+    """The folder's tables, and the figures that need no model."""
+    import wandb
+
+    from vrqa.report.figures import draw_all
+    from vrqa.report.tables import tables_of
+
+    tracked = _start(plan, "tables", "tables", {"settings": plan.settings.plain()})
+    content: dict[str, Any] = {"tables/summary": wandb.Table(dataframe=run.summary)}
+    content |= {
+        f"tables/{table.key}": wandb.Table(dataframe=table.cells.reset_index()) for table in tables_of(run)
+    }
+    tracked.log(content | {f"figures/{name}": wandb.Image(figure) for name, figure in draw_all(run).items()})
+    tracked.finish()

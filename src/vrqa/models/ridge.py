@@ -1,0 +1,126 @@
+"""Bayesian ridge regression that keeps only sufficient statistics.
+
+The statistics are the count, mean and scatter matrix of [features, score]. They add up over sessions in any
+order to those of all items together. Scaling, penalty and noise level are functions of the statistics alone.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.linalg import blas, lapack
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from vrqa.models.heads import Gaussian
+from vrqa.models.specs import RidgeSpec
+
+PENALTIES = np.logspace(-4, 2, 61)  # times the number of features
+
+
+@dataclass(frozen=True)
+class Posterior:
+    gain: Tensor  # (features,) standardisation
+    weights: Tensor  # (features,) on standardised features
+    directions: Tensor  # (features, rank), scaled so that they remove the prior variance that data explained
+    penalty: float
+    noise_variance: float
+
+
+class StreamingRidge(nn.Module):
+    """Maps (items, width) features to the predictive mean and standard deviation."""
+
+    count: Tensor
+    mean: Tensor
+    scatter: Tensor  # the upper triangle, in LAPACK's packed order
+
+    def __init__(self, width: int, strength: float = 1.0) -> None:
+        super().__init__()
+        self.width, self.strength = width, strength
+        self.register_buffer("count", torch.zeros((), dtype=torch.float64))
+        self.register_buffer("mean", torch.zeros(width + 1, dtype=torch.float64))
+        self.register_buffer("scatter", torch.zeros((width + 1) * (width + 2) // 2, dtype=torch.float64))
+        self._posterior: Posterior | None = None
+
+    def _load_from_state_dict(self, *arguments: Any, **options: Any) -> None:
+        self._posterior = None
+        super()._load_from_state_dict(*arguments, **options)
+
+    def _unpacked(self) -> np.ndarray:
+        return lapack.dtpttr(self.width + 1, self.scatter.cpu().numpy())[0]
+
+    def update(self, features: Tensor, scores: Tensor) -> None:
+        """Add items, by Chan's formula for merging scatter matrices."""
+        rows = torch.cat([features.double(), scores.double()[:, None]], dim=1).to(self.mean.device)
+        total = self.count + len(rows)
+        shift = rows.mean(0) - self.mean
+        deviations = torch.cat([rows - rows.mean(0), shift[None] * (self.count * len(rows) / total).sqrt()])
+        merged = blas.dsyrk(1.0, deviations.cpu().numpy().T, beta=1.0, c=self._unpacked(), overwrite_c=True)
+        self.scatter.copy_(torch.from_numpy(lapack.dtrttp(merged)[0]))
+        self.mean += shift * len(rows) / total
+        self.count.copy_(total)
+        self._posterior = None
+
+    def posterior(self) -> Posterior:
+        if self._posterior is None:
+            self._posterior = self._solve()
+        return self._posterior
+
+    def _solve(self) -> Posterior:
+        scatter, count = self._unpacked(), float(self.count)
+        std = np.sqrt(scatter.diagonal()[:-1] / count)
+        gain = 1 / (std + 0.1 * std.mean() + 1e-9)
+        cross, score_scatter = scatter[:-1, -1] * gain, float(scatter[-1, -1])
+        # The rank is at most the count, so a pivoted factor leaves only a small matrix to diagonalise.
+        factor, pivots, rank, _ = lapack.dpstrf(scatter, overwrite_a=True)
+        root = np.triu(factor[: min(rank, int(count))])[:, np.argsort(pivots)][:, :-1] * gain
+        eigenvalues, rotation = np.linalg.eigh(root @ root.T)
+        kept = eigenvalues > 1e-11 * eigenvalues.max(initial=0)
+        eigenvalues = eigenvalues[kept]
+        basis = root.T @ (rotation[:, kept] / np.sqrt(eigenvalues))
+        explained = basis.T @ cross
+
+        def residual(penalty: np.ndarray) -> np.ndarray:
+            return (score_scatter - (explained**2 / (eigenvalues + penalty)).sum(-1)).clip(1e-12)
+
+        # The penalty of greatest evidence, with the noise variance at its own best value.
+        candidates = PENALTIES[:, None] * self.width
+        cost = (count - 1) * np.log(residual(candidates)) + np.log1p(eigenvalues / candidates).sum(1)
+        penalty = candidates[cost.argmin()] * self.strength
+        return Posterior(
+            gain=torch.from_numpy(gain),
+            weights=torch.from_numpy(basis @ (explained / (eigenvalues + penalty))),
+            directions=torch.from_numpy(basis * np.sqrt(eigenvalues / (eigenvalues + penalty))),
+            penalty=float(penalty[0]),
+            noise_variance=float(residual(penalty)) / max(count - 1, 1),
+        )
+
+    def forward(self, features: Tensor) -> Gaussian:
+        posterior, centre = self.posterior(), self.mean.cpu()
+        standard = (features.cpu().double() - centre[:-1]) * posterior.gain
+        unexplained = standard.square().sum(1) - (standard @ posterior.directions).square().sum(1)
+        variance = posterior.noise_variance * (1 + 1 / float(self.count) + unexplained / posterior.penalty)
+        return (standard @ posterior.weights + centre[-1]).to(features), variance.sqrt().to(features)
+
+
+class RidgeHead(nn.Module):
+    """The ridge on a clip's mean features and, with `spread`, their deviation over time."""
+
+    def __init__(self, width: int, spec: RidgeSpec) -> None:
+        super().__init__()
+        self.spread = spec.spread
+        width *= 2 if spec.spread else 1
+        self.fold = math.ceil(width / spec.max_features)
+        self.ridge = StreamingRidge(math.ceil(width / self.fold), spec.strength)
+
+    def summarise(self, features: Tensor) -> Tensor:
+        summary = features.mean(1)
+        if self.spread:
+            summary = torch.cat([summary, features.std(1, correction=0)], dim=1)
+        # Averaging neighbouring channels is a fixed projection that bounds the size of the statistics.
+        return F.avg_pool1d(summary[:, None], self.fold, ceil_mode=True)[:, 0]
+
+    def forward(self, features: Tensor) -> Gaussian:
+        return self.ridge(self.summarise(features))

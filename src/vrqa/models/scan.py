@@ -1,0 +1,194 @@
+"""RL-ScanIQA's policy and assessor, and the fixed viewing rules that the policy is compared with.
+
+Shapes use B clips, K paths, T steps, F frames and W hidden features. Step t looks at frame ⌊t·F/T⌋.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from vrqa.models.heads import MID_SCALE, Gaussian, Standardise
+from vrqa.models.specs import ScanSpec
+from vrqa.models.survey import CANDIDATES, Survey
+from vrqa.sphere.geometry import GRID, separation
+
+FORBIDDEN = -1e9
+PITCH = torch.tensor(GRID[:, 1]).float().deg2rad()
+OFF_EQUATOR = torch.tensor(abs(GRID[:, 1]) > 45)
+DISTANT = torch.tensor(separation(GRID[:, None], GRID[None]) > 65)
+
+
+class Scene(NamedTuple):
+    """What the policy sees."""
+
+    candidates: Tensor  # (B, F, 32, W)
+    overview: Tensor  # (B, W)
+
+
+class Walk(NamedTuple):
+    paths: Tensor  # (B, K, T)
+    log_probabilities: Tensor  # (B, K, T, 32)
+    values: Tensor  # (B, K, T)
+
+
+def frame_of_step(frames: int, steps: int) -> Tensor:
+    return torch.arange(steps) * frames // steps
+
+
+def along(paths: Tensor, per_viewport: Tensor) -> Tensor:
+    """Pick (B, F, 32, ...) values along (B, K, T) paths."""
+    frames = frame_of_step(per_viewport.shape[1], paths.shape[2]).to(paths.device)
+    return per_viewport[torch.arange(len(paths), device=paths.device)[:, None, None], frames, paths]
+
+
+class Policy(nn.Module):
+    """Attention over the candidates, from a GRU's history and the global descriptor."""
+
+    def __init__(self, width: int, revisit: bool) -> None:
+        super().__init__()
+        self.revisit = revisit
+        self.gru = nn.GRUCell(width, width)
+        self.from_history, self.from_overview, self.from_candidate = (
+            nn.Linear(width, width) for _ in range(3)
+        )
+        self.place = nn.Parameter(0.1 * torch.randn(CANDIDATES, width))
+        self.seen = nn.Parameter(torch.zeros(width))
+        self.attend = nn.Linear(width, 1, bias=False)
+        self.critic = nn.Sequential(nn.Linear(2 * width, width), nn.Tanh(), nn.Linear(width, 1))
+
+    def forward(self, scene: Scene, noise: Tensor | None = None, paths: Tensor | None = None) -> Walk:
+        """Walk by (B, K, T, 32) Gumbel `noise`, or retrace given `paths` with gradients through the GRU."""
+        given = paths if paths is not None else noise
+        assert given is not None
+        clips, count, steps = given.shape[:3]
+        keys = self.from_candidate(scene.candidates) + self.place
+        context = self.from_overview(scene.overview)[:, None]
+        history = context.new_zeros(clips, count, context.shape[-1])
+        visited = context.new_zeros(clips, count, CANDIDATES)
+        choices, log_probabilities, histories = [], [], []
+        for step, frame in enumerate(frame_of_step(keys.shape[1], steps).tolist()):
+            query = (self.from_history(history) + context)[:, :, None]
+            logits = self.attend(
+                torch.addcmul(query + keys[:, None, frame], visited[..., None], self.seen).tanh()
+            )
+            log_probability = (logits[..., 0] + (0 if self.revisit else FORBIDDEN) * visited).log_softmax(-1)
+            choice = (
+                paths[..., step] if paths is not None else (log_probability + given[:, :, step]).argmax(-1)
+            )
+            choices.append(choice)
+            log_probabilities.append(log_probability)
+            histories.append(history)
+            picked = F.one_hot(choice, CANDIDATES).to(visited)
+            visited = torch.maximum(visited, picked)
+            looked_at = picked @ (scene.candidates[:, frame] + self.place)
+            history = self.gru(looked_at.flatten(0, 1), history.flatten(0, 1)).view_as(history)
+        states = torch.stack(histories, dim=2)
+        values = self.critic(torch.cat([states, scene.overview[:, None, None].expand_as(states)], dim=-1))
+        return Walk(torch.stack(choices, dim=2), torch.stack(log_probabilities, dim=2), values[..., 0])
+
+
+def fixed_walk(rule: str, entropy: Tensor, noise: Tensor) -> Tensor:
+    """(B, K, T) paths of a rule that does not learn. None returns to a viewport."""
+    if rule == "all":
+        every = torch.arange(CANDIDATES, device=noise.device).repeat(entropy.shape[1])
+        return every.expand(len(noise), 1, -1)
+    barred = torch.zeros_like(noise[:, :, 0])
+    off_equator, choices = OFF_EQUATOR.to(noise), list[Tensor]()
+    for step, frame in enumerate(frame_of_step(entropy.shape[1], noise.shape[2]).tolist()):
+        logits = noise[:, :, step] + barred
+        if rule == "equator" or (rule == "entropy" and not choices):
+            logits = logits - 1e3 * off_equator
+        if rule == "entropy":  # Assessor360: move to a neighbour, drawn to detail and to the equator
+            logits = logits + entropy[:, None, frame] - PITCH.to(noise) ** 2
+            logits = logits - 1e3 * DISTANT.to(noise)[choices[-1]] if choices else logits
+        choices.append(logits.argmax(-1))
+        barred = barred.scatter(2, choices[-1][..., None], FORBIDDEN)
+    return torch.stack(choices, dim=2)
+
+
+def _projection(features: int, spec: ScanSpec) -> nn.Sequential:
+    return nn.Sequential(
+        Standardise(features), nn.Linear(features, spec.width), nn.GELU(), nn.Dropout(spec.dropout)
+    )
+
+
+class Assessor(nn.Module):
+    """Attention pooling along each path, then an MLP with the global descriptor."""
+
+    def __init__(self, features: int, spec: ScanSpec) -> None:
+        super().__init__()
+        width = spec.width
+        self.viewport, self.overview = _projection(features, spec), _projection(features, spec)
+        self.from_viewport, self.from_overview = nn.Linear(width, width), nn.Linear(width, width)
+        self.attend = nn.Linear(width, 1, bias=False)
+        self.regress = nn.Sequential(nn.Linear(2 * width, width), nn.GELU(), nn.Linear(width, 1))
+
+    def project(self, survey: Survey) -> Scene:
+        return Scene(self.viewport(survey.viewports), self.overview(survey.overview.mean(1)))
+
+    def forward(self, scene: Scene, paths: Tensor) -> tuple[Tensor, Tensor]:
+        """(B, K) scores and (B, K, T) attention."""
+        context = self.from_overview(scene.overview)[:, None, None]
+        relevance = self.attend((self.from_viewport(scene.candidates) + context).tanh())[..., 0]
+        attention = along(paths, relevance).softmax(-1)
+        pooled = (attention[..., None] * along(paths, scene.candidates)).sum(2)
+        scores = self.regress(torch.cat([pooled, scene.overview[:, None].expand_as(pooled)], dim=-1))
+        return scores[..., 0] + MID_SCALE, attention
+
+
+def gumbel(shape: tuple[int, ...], generator: torch.Generator | None = None) -> Tensor:
+    return -(-torch.rand(shape, generator=generator).clamp_min(1e-9).log()).log()
+
+
+class ScanHead(nn.Module):
+    def __init__(self, packed_width: int, spec: ScanSpec) -> None:
+        super().__init__()
+        self.spec = spec
+        features = Survey.features_in(packed_width)
+        self.assessor = Assessor(features, spec)
+        self.policy = Policy(spec.width, spec.revisit) if spec.rule in ("policy", "glance") else None
+        self.glance = _projection(features, spec) if spec.rule == "glance" else None
+
+    def standardise(self, packed: Tensor) -> None:
+        survey = Survey.unpack(packed)
+        fits = [(self.assessor.viewport, survey.viewports), (self.assessor.overview, survey.overview)]
+        for projection, features in [*fits, (self.glance, survey.glances)]:
+            if projection is not None:
+                projection[0].fit(features)  # type: ignore[operator]
+
+    def policy_scene(self, survey: Survey, assessed: Scene) -> Scene:
+        """The policy reads the assessor's projections without training them, or else only the glances."""
+        candidates = self.glance(survey.glances) if self.glance else assessed.candidates
+        return Scene(candidates.detach(), assessed.overview.detach())
+
+    def choose(self, survey: Survey, assessed: Scene) -> Tensor:
+        """Paths for inference. The draws are seeded by the picture, and the policy's first path is greedy."""
+        seeds = (survey.entropy * 100).long().flatten(1).sum(1).tolist()
+        shape = (self.spec.paths, self.spec.steps, CANDIDATES)
+        noise = torch.stack([gumbel(shape, torch.Generator().manual_seed(seed)) for seed in seeds]).to(
+            survey.entropy
+        )
+        if self.policy is None:
+            return fixed_walk(self.spec.rule, survey.entropy, noise)
+        noise[:, 0] = 0
+        return self.policy(self.policy_scene(survey, assessed), noise).paths
+
+    def needed(self, paths: Tensor, frames: int) -> Tensor:
+        """(B, F, 32) mask of the viewports that must be encoded. The paper's policy reads every candidate."""
+        mask = torch.zeros(len(paths), frames, CANDIDATES, dtype=torch.bool)
+        step_frames = frame_of_step(frames, paths.shape[2])
+        mask[torch.arange(len(paths))[:, None, None], step_frames, paths.cpu()] = True
+        return mask.any(2, keepdim=True).expand_as(mask) if self.spec.rule == "policy" else mask
+
+    def trace(self, packed: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Paths, the score of each, and the attention along each."""
+        survey = Survey.unpack(packed)
+        scene = self.assessor.project(survey)
+        paths = self.choose(survey, scene)
+        return paths, *self.assessor(scene, paths)
+
+    def forward(self, packed: Tensor) -> Gaussian:
+        scores = self.trace(packed)[1]
+        return scores.mean(1), scores.std(1, correction=0)

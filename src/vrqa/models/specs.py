@@ -1,0 +1,93 @@
+"""Everything that defines a model apart from its weights. A checkpoint stores it as JSON."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from vrqa.spec import Spec
+
+
+def _listed(value: Any) -> Any:
+    return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
+
+
+Names = Annotated[list[str], BeforeValidator(_listed)]
+"""A list, which a flag may give as `a,b`."""
+
+
+class Views(Spec):
+    """How a file becomes pixels."""
+
+    kind: Literal["erp", "cube", "grid"] = "erp"
+    width: int = Field(1024, ge=64, le=8192, multiple_of=64)
+    viewport: int = Field(224, ge=28, le=1024)
+    flat: int = Field(448, ge=32, le=4096)
+    frames: int = Field(7, ge=1, le=256)
+    augment: Literal["none", "weak", "mild", "strong"] = "none"
+
+
+class EncoderSpec(Spec):
+    """`names` are timm's, or `filters` or `niqe`; `name@0.5` shows that trunk the pixels at half size."""
+
+    names: Names = Field(["resnet18.tv_in1k"], min_length=1)
+    weights: Names = Field([])
+    pooling: Literal["stages", "last", "last-moments"] = "stages"
+    front: bool = True
+    frozen: bool = True
+    pseudocylindrical: bool = False
+
+    @model_validator(mode="after")
+    def _one_file_each(self) -> Self:
+        if self.weights and len(self.weights) != len(self.names):
+            raise ValueError("give one weights file for each name")
+        return self
+
+
+class ScanSpec(Spec):
+    """How a scanpath model chooses viewports."""
+
+    rule: Literal["policy", "glance", "random", "equator", "entropy", "all"] = "policy"
+    paths: int = Field(15, ge=1, le=256)
+    steps: int = Field(7, ge=1, le=16)
+    revisit: bool = True
+    width: int = Field(128, ge=4)
+    dropout: float = Field(0.2, ge=0, lt=1)
+
+
+class RidgeSpec(Spec):
+    strength: float = Field(1.0, gt=0)
+    max_features: int = Field(3900, ge=1, le=20_000)
+    spread: bool = False
+
+
+class HeadSpec(Spec):
+    kind: Literal["gaussian", "linear", "vsfa", "motion", "graph", "ridge", "niqe", "scan"] = "gaussian"
+    neck: int = Field(128, ge=0)
+    ridge: RidgeSpec = RidgeSpec()
+    scan: ScanSpec = ScanSpec()
+
+
+class Scale(Spec):
+    """The dataset's own scores that map to 1 and 5. `worst` is the larger where lower is better."""
+
+    worst: float = 1.0
+    best: float = 5.0
+
+    @property
+    def unit(self) -> float:
+        return (self.best - self.worst) / 4
+
+    def to_training(self, mos: Any) -> Any:
+        return 1 + (mos - self.worst) / self.unit
+
+    def from_training(self, score: Any) -> Any:
+        return self.worst + (score - 1) * self.unit
+
+
+class ModelSpec(Spec):
+    views: Views = Views()
+    encoder: EncoderSpec = EncoderSpec()
+    head: HeadSpec = HeadSpec()
+    scale: Scale = Scale()
+    clip_shape: tuple[int, ...]
+    """One item as cached: (frames, features) under a frozen encoder, else (frames, views, height, width, 3)."""

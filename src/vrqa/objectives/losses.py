@@ -1,0 +1,30 @@
+"""Training losses on (items,) scores."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+
+def correlation_loss(prediction: Tensor, target: Tensor) -> Tensor:
+    """1 − PLCC (ASAL's Eq. 6). A constant or one-item batch gives 1 and a finite gradient."""
+    prediction, target = prediction - prediction.mean(), target - target.mean()
+    norms = (prediction.square().sum() + 1e-8) * (target.square().sum() + 1e-8)
+    return 1 - (prediction * target).sum() * norms.rsqrt()
+
+
+def error_loss(prediction: Tensor, target: Tensor) -> Tensor:
+    """Half the mean squared error (ASAL's Eq. 7)."""
+    return F.mse_loss(prediction, target) / 2
+
+
+def listwise_rank_loss(prediction: Tensor, target: Tensor) -> Tensor:
+    """1 − SRCC, with sigmoids in place of the predictions' comparisons."""
+    soft_ranks = torch.sigmoid(4 * (prediction[:, None] - prediction)).sum(1)
+    return correlation_loss(soft_ranks, (target[:, None] - target).sign().sum(1))
+
+
+def pair_losses(prediction: Tensor, others: Tensor, target: Tensor) -> Tensor:
+    """Mean logistic rank loss of each (items, K) prediction against the other items' (items,) predictions."""
+    order = (target[:, None] - target).sign()[:, None]
+    losses = F.softplus(-order * (prediction[..., None] - others)) * order.abs()
+    return losses.sum(2) / order.abs().sum(2).clamp_min(1)

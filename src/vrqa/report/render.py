@@ -1,0 +1,90 @@
+"""One table, in the terminal, Markdown, LaTeX and HTML. Cells are text and stay text."""
+
+import html
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pandas as pd
+import rich.box
+import rich.table
+from rich.console import Console
+from rich.text import Text
+
+from vrqa.storage import write_text
+
+DASH = "–"
+LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
+LATEX |= {"<": "$<$", ">": "$>$", "|": "$|$", "[": "{[}", "]": "{]}", "×": r"$\times$", "↑": r"$\uparrow$"}
+LATEX |= {
+    "↓": r"$\downarrow$",
+    DASH: "--",
+    "−": "$-$",
+    "†": r"$\dagger$",
+    "λ": r"$\lambda$",
+    "Δ": r"$\Delta$",
+}
+LATEX |= {character: "\\" + character for character in "&%$#_{}"}
+
+
+@dataclass(frozen=True)
+class Table:
+    key: str
+    title: str
+    cells: pd.DataFrame
+    notes: list[str] = field(default_factory=list)
+
+    def rows(self) -> list[list[str]]:
+        """The header, then the body, each with its row name first."""
+        grid = self.cells.reset_index()
+        return [[" ".join(str(cell).split()) for cell in row] for row in (grid.columns, *grid.to_numpy())]
+
+    def markdown(self) -> str:
+        def escape(text: str) -> str:
+            return re.sub(r"([\\`*_\[\]<>|~$]|&(?=#?\w+;))", r"\\\1", " ".join(text.split()))
+
+        header, *body = ([escape(cell) for cell in row] for row in self.rows())
+        lines = [f"| {' | '.join(row)} |" for row in (header, ["---", *["---:"] * (len(header) - 1)], *body)]
+        return "\n".join(
+            [f"### {escape(self.title)}", "", *lines, "", *(f"- {escape(note)}" for note in self.notes), ""]
+        )
+
+    def latex(self) -> str:
+        def escape(text: str) -> str:
+            return " ".join(text.split()).translate(str.maketrans(LATEX))
+
+        header, *body = (" & ".join(map(escape, row)) + r" \\" for row in self.rows())
+        return "\n".join(
+            [
+                r"\begin{table*}\centering\small",
+                rf"\caption{{{escape(' '.join([self.title + '.', *self.notes]))}}}",
+                rf"\begin{{tabular}}{{l{'r' * self.cells.shape[1]}}}",
+                *(r"\hline", header, r"\hline", *body, r"\hline"),
+                r"\end{tabular}",
+                "\\end{table*}\n",
+            ]
+        )
+
+    def _repr_html_(self) -> str:
+        notes = "".join(f"<li>{html.escape(note)}</li>" for note in self.notes)
+        return f"<h3>{html.escape(self.title)}</h3>{self.cells.reset_index().to_html(index=False, border=0)}<ul>{notes}</ul>"
+
+
+def print_tables(tables: Sequence[Table]) -> None:
+    console = Console(width=10_000)  # never shorten a number to fit
+    for table in tables:
+        header, *body = table.rows()
+        grid = rich.table.Table(box=rich.box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+        for index, name in enumerate(header):
+            grid.add_column(Text(name), justify="right" if index else "left")
+        for row in body:
+            grid.add_row(*map(Text, row))
+        console.print(
+            Text(f"\n{table.title}", "bold"), grid, *(Text(note, "dim") for note in table.notes), sep="\n"
+        )
+
+
+def write_tables(folder: Path, tables: Sequence[Table], name: str = "tables") -> None:
+    write_text(folder / f"{name}.md", "\n".join(table.markdown() for table in tables))
+    write_text(folder / f"{name}.tex", "\n".join(table.latex() for table in tables))

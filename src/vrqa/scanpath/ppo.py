@@ -1,0 +1,61 @@
+"""Proximal policy optimisation (Schulman et al., 2017) on whole episodes."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from vrqa.models.scan import Policy, Scene, Walk
+
+DISCOUNT, TRACE_DECAY, VALUE_WEIGHT = 0.99, 0.95, 0.5
+
+
+class Episodes(NamedTuple):
+    """(clips, K, T) tensors."""
+
+    paths: Tensor
+    log_probabilities: Tensor
+    advantages: Tensor
+    returns: Tensor
+
+
+def generalised_advantages(rewards: Tensor, values: Tensor) -> Tensor:
+    """GAE along the last axis. The last step terminates, so nothing is bootstrapped past it."""
+    errors = rewards + DISCOUNT * F.pad(values[..., 1:], (0, 1)) - values
+    step = torch.arange(rewards.shape[-1], device=rewards.device)
+    return errors @ ((DISCOUNT * TRACE_DECAY) ** (step[:, None] - step).clamp_min(0)).tril()
+
+
+def _chosen(walk: Walk) -> Tensor:
+    return walk.log_probabilities.gather(-1, walk.paths[..., None])[..., 0]
+
+
+def collect(walk: Walk, rewards: Tensor) -> Episodes:
+    advantages = generalised_advantages(rewards, walk.values)
+    returns = advantages + walk.values
+    if (
+        advantages.shape[1] > 1
+    ):  # paths of one picture are each other's baseline, which removes its difficulty
+        advantages = advantages - advantages.mean(1, keepdim=True)
+    advantages = (advantages - advantages.mean()) / (advantages.std(correction=0) + 1e-8)
+    return Episodes(walk.paths, _chosen(walk), advantages, returns)
+
+
+def ppo_loss(
+    policy: Policy, scene: Scene, episodes: Episodes, clip: float, entropy_weight: float
+) -> tuple[Tensor, dict[str, Tensor]]:
+    """The loss and its diagnostics. The GRU is unrolled afresh, so it receives gradients."""
+    walk = policy(scene, paths=episodes.paths)
+    log_ratio = _chosen(walk) - episodes.log_probabilities
+    ratio = log_ratio.exp()
+    gain = torch.minimum(ratio * episodes.advantages, ratio.clamp(1 - clip, 1 + clip) * episodes.advantages)
+    entropy = -(walk.log_probabilities.exp() * walk.log_probabilities).sum(-1).mean()
+    value_loss = F.mse_loss(walk.values, episodes.returns)
+    diagnostics = {
+        "kl": (ratio - 1 - log_ratio).mean(),
+        "clip_fraction": ((ratio - 1).abs() > clip).float().mean(),
+        "entropy": entropy,
+        "value_loss": value_loss,
+    }
+    return -gain.mean() + VALUE_WEIGHT * value_loss - entropy_weight * entropy, diagnostics
