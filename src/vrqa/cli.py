@@ -120,9 +120,7 @@ def _cache(args: argparse.Namespace) -> None:
 
     if args.action == "clear":
         clear_cache()
-    print(
-        cache_root(), *(f"{part:10}{size / 1e6:12,.1f} MB" for part, size in cache_sizes().items()), sep="\n"
-    )
+    print(cache_root(), *(f"{part:10}{size / 1e6:12,.1f} MB" for part, size in cache_sizes().items()), sep="\n")
 
 
 def number(text: str) -> float:
@@ -138,15 +136,11 @@ def count(text: str) -> int:
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="vrqa", description="Blind quality assessment of 360° video and images."
-    )
+    parser = argparse.ArgumentParser(prog="vrqa", description="Blind quality assessment of 360° video and images.")
     parser.add_argument("--version", action="version", version=f"vrqa {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    def command(
-        name: str, run: Callable[..., Any], summary: str, epilog: str = "", settings: bool = False
-    ) -> Any:
+    def command(name: str, run: Callable[..., Any], summary: str, epilog: str = "", settings: bool = False) -> Any:
         style = argparse.RawDescriptionHelpFormatter
         sub = commands.add_parser(
             name, help=summary, description=summary, epilog=epilog, formatter_class=style, allow_abbrev=False
@@ -176,15 +170,11 @@ def build_parser() -> argparse.ArgumentParser:
     add("--scale", nargs=2, type=number, metavar=("WORST", "BEST"), help="the ends of your rating scale")
     add("--device", **device)
 
-    add = command(
-        "benchmark", _benchmark, "train methods and print their tables", SETTINGS_HELP, settings=True
-    )
+    add = command("benchmark", _benchmark, "train methods and print their tables", SETTINGS_HELP, settings=True)
     add("name", choices=["cl", "jt", "scan", "ablations"])
     add("--config", metavar="STUDY", help="a study's name or YAML file; for ablations, several with commas")
 
-    add = command(
-        "sweep", _sweep, "run a sweep file here, or on W&B with --wandb=online", SETTINGS_HELP, settings=True
-    )
+    add = command("sweep", _sweep, "run a sweep file here, or on W&B with --wandb=online", SETTINGS_HELP, settings=True)
     add("sweep", help="lambda, memory, key-frames, rewards, or a YAML file")
 
     add = command(
@@ -204,9 +194,7 @@ def build_parser() -> argparse.ArgumentParser:
     add("--resamples", type=count, default=1000)
     add("--out", type=Path, metavar="DIR", help="also write Markdown and LaTeX here")
 
-    add = command(
-        "evaluate", _evaluate, "score a checkpoint, or another tool's predictions, on a dataset's split"
-    )
+    add = command("evaluate", _evaluate, "score a checkpoint, or another tool's predictions, on a dataset's split")
     add("subject", help="a model's name or folder, or a table with `prediction` and `item` or `path`")
     add("--data", required=True)
     add("--split", default="test", choices=["train", "val", "test", "all"])

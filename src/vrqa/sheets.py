@@ -37,9 +37,7 @@ def read_sheet(path: Path, required: Sequence[str], aliases: Mapping[str, str] |
             numbered = enumerate(rows, start=1)
             for _, cells in islice(numbered, HEADER_SEARCH_ROWS):
                 header = [_column_name(cell) for cell in cells]
-                header = [
-                    name if (alias := (aliases or {}).get(name, name)) in header else alias for name in header
-                ]
+                header = [name if (alias := (aliases or {}).get(name, name)) in header else alias for name in header]
                 if set(required) <= set(header):
                     table = _body(path, header, numbered)
                     table.attrs["header"] = [_column_name(cell) for cell in cells]
@@ -56,9 +54,7 @@ def _readings(path: Path) -> Iterator[Iterable[list[str]]]:
         from python_calamine import CalamineError
 
         try:
-            sheets = pd.read_excel(
-                path, None, header=None, dtype=str, keep_default_na=False, engine="calamine"
-            )
+            sheets = pd.read_excel(path, None, header=None, dtype=str, keep_default_na=False, engine="calamine")
         except CalamineError as error:
             raise VrqaError(f"{path}: not a readable workbook ({error})") from error
         yield from (sheet.fillna("").to_numpy().tolist() for sheet in sheets.values())
@@ -76,9 +72,7 @@ def _body(path: Path, header: list[str], numbered: Iterator[tuple[int, list[str]
     for number, raw in numbered:
         cells = [cell.strip() for cell in raw]
         if any(cells[len(header) :]):
-            raise VrqaError(
-                f"{path}: row {number} has more cells than the header; quote values that hold a comma"
-            )
+            raise VrqaError(f"{path}: row {number} has more cells than the header; quote values that hold a comma")
         if any(cells) and [_column_name(cell) for cell in cells[:width]] != header[:width]:
             rows[number] = (cells + [""] * width)[:width]
         if len(rows) > MAX_ROWS:
@@ -123,9 +117,7 @@ def read_csv(path: Path) -> pd.DataFrame:
     """A file of `write_csv`. Names such as 007 and NA stay text."""
     as_text = dict.fromkeys(TEXT_COLUMNS, str)
     try:
-        table = pd.read_csv(
-            path, dtype=as_text, keep_default_na=False, na_values=[""], float_precision="round_trip"
-        )
+        table = pd.read_csv(path, dtype=as_text, keep_default_na=False, na_values=[""], float_precision="round_trip")
     except ValueError as error:
         raise VrqaError(f"{path} is damaged: {error}") from error
     return _unescaped(table.fillna({name: "" for name in TEXT_COLUMNS if name in table}))

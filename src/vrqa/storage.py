@@ -68,11 +68,7 @@ def cache_root() -> Path:
 def file_digest(path: Path) -> str:
     """A name for a file's bytes, remembered for as long as the file is untouched."""
     status = path.stat()
-    memo = (
-        cache_root()
-        / "digests"
-        / digest(path.resolve(), status.st_size, status.st_ctime_ns, status.st_mtime_ns)
-    )
+    memo = cache_root() / "digests" / digest(path.resolve(), status.st_size, status.st_ctime_ns, status.st_mtime_ns)
     if memo.exists() and len(known := memo.read_text(errors="replace")) == 24:
         return known
     with path.open("rb") as file:

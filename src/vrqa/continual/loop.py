@@ -52,6 +52,4 @@ def _predict(learner: Learner, evaluated: list[Session], record: Record) -> None
             if len(items):
                 mean, std = learner.predict(items)
                 where = {"after": learner.session.name, "session": session.name, "role": role}
-                record.predictions.append(
-                    where | {"index": items.tolist(), "mean": mean.tolist(), "std": std.tolist()}
-                )
+                record.predictions.append(where | {"index": items.tolist(), "mean": mean.tolist(), "std": std.tolist()})

@@ -16,7 +16,7 @@ from vrqa.data.clips import Clips
 from vrqa.data.views import decode_size, render, sample_times, spread_shares
 from vrqa.errors import VrqaError, raise_together
 from vrqa.media.files import is_picture, open_media
-from vrqa.media.layout import STEREO_GRIDS, Eyes, Layout
+from vrqa.media.layout import Eyes, Layout, declared_stereo
 from vrqa.models.encoder import FrameEncoder
 from vrqa.models.hardware import uses_bf16
 from vrqa.models.quality import frozen_encoder
@@ -70,8 +70,7 @@ def _read_pixels(entries: list[Entry], views: Views) -> list[np.ndarray]:
     """Decode a file once for all its entries, which share a projection."""
     start = entries[0].start
     media = open_media(Path(start.file))
-    stereo = media.tags.stereo if media.tags.stereo in STEREO_GRIDS else "mono"
-    eyes = Eyes(media, Layout(start.projection, str(stereo)))
+    eyes = Eyes(media, Layout(start.projection, declared_stereo(media)))
     is_flat = eyes.layout.is_flat
     seconds = [entry.times * (1 if entry.start.in_seconds else media.duration) for entry in entries]
     wanted = np.unique(np.concatenate(seconds)).tolist()
@@ -82,9 +81,7 @@ def _read_pixels(entries: list[Entry], views: Views) -> list[np.ndarray]:
     ]
 
 
-def _fill(
-    entries: list[Entry], views: Views, encoder: FrameEncoder | None, description: str
-) -> dict[str, str]:
+def _fill(entries: list[Entry], views: Views, encoder: FrameEncoder | None, description: str) -> dict[str, str]:
     """Compute and store entries. Returns the cause for each file that cannot be read."""
     by_file = defaultdict(list)
     for entry in entries:

@@ -31,17 +31,13 @@ class Clips:
         lengths = np.zeros(len(self.paths), int)
         np.maximum.at(lengths, self.entry_of_item, self.rows.max((1, 2)) + 1)
         budget = (
-            torch.cuda.mem_get_info(device)[0] * RESIDENT_SHARE_OF_GPU
-            if device.type == "cuda"
-            else RESIDENT_HOST_BYTES
+            torch.cuda.mem_get_info(device)[0] * RESIDENT_SHARE_OF_GPU if device.type == "cuda" else RESIDENT_HOST_BYTES
         )
         if lengths[entries].sum() * self._frame_bytes > budget:
             return
         self._first_row = np.full(len(self.paths), -1)
         self._first_row[entries] = np.cumsum(lengths[entries]) - lengths[entries]
-        self._resident = torch.empty(
-            int(lengths[entries].sum()), *self.shape[1:], dtype=self._dtype, device=device
-        )
+        self._resident = torch.empty(int(lengths[entries].sum()), *self.shape[1:], dtype=self._dtype, device=device)
         for entry in entries:
             first = self._first_row[entry]
             self._resident[first : first + lengths[entry]] = torch.from_numpy(np.load(self.paths[entry]))

@@ -42,6 +42,4 @@ def _read_folder(root: Path) -> Dataset:
         markers = ", ".join(f"{layout.marker} ({name})" for name, layout in LAYOUTS.items())
         raise VrqaError(f"{root} holds neither manifest.csv nor any of {markers}")
     layout = LAYOUTS[found[0]]
-    return make_dataset(
-        found[0], layout.read(root), root, f"human ({layout.raters})", f"{found[0]} in {root}"
-    )
+    return make_dataset(found[0], layout.read(root), root, f"human ({layout.raters})", f"{found[0]} in {root}")

@@ -9,8 +9,7 @@ PARTS = ("features", "frames", "demo", "digests", "scorer")
 
 def cache_sizes() -> dict[str, int]:
     return {
-        part: sum(file.stat().st_size for file in (cache_root() / part).rglob("*") if file.is_file())
-        for part in PARTS
+        part: sum(file.stat().st_size for file in (cache_root() / part).rglob("*") if file.is_file()) for part in PARTS
     }
 
 

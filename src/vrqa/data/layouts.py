@@ -72,14 +72,10 @@ def live(root: Path) -> pd.DataFrame:
 
     names = pd.Series(column("AllImages_release"), dtype=str)
     listed = read_csv(CONF / "items/live.csv")
-    stems = {
-        Path(name).stem: category for name, category in zip(listed["path"], listed["category"], strict=True)
-    }
+    stems = {Path(name).stem: category for name, category in zip(listed["path"], listed["category"], strict=True)}
     categories = names.map(lambda name: stems.get(Path(name).stem, "Others"))
     table = {"path": _paths(root, names), "mos": column("AllMOS_release"), "category": categories}
-    return pd.DataFrame(table | {"projection": "flat"}).rename(
-        index=lambda row: row + LIVE_PRACTICE_IMAGES + 1
-    )
+    return pd.DataFrame(table | {"projection": "flat"}).rename(index=lambda row: row + LIVE_PRACTICE_IMAGES + 1)
 
 
 def _numbered_pictures(root: Path, label_file: str, files_per_reference: int) -> pd.DataFrame:

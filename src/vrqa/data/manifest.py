@@ -39,7 +39,7 @@ ASSUMED_HUMAN = "human (assumed; set --labels if they are computed)"
 
 @dataclass(frozen=True)
 class Dataset:
-    """`items` has the columns TEXT and NUMBERS, and `file`, the absolute path."""
+    """`items` has the columns TEXT and NUMBERS, `file` (the absolute path) and `states_projection`."""
 
     name: str
     items: pd.DataFrame
@@ -50,7 +50,7 @@ class Dataset:
     def fingerprint(self) -> str:
         """Changes with any label, column or byte of media, but not with the folder's place."""
         contents = [file_digest(Path(file)) for file in self.items["file"].unique()]
-        return digest(self.items.drop(columns="file").to_numpy().tolist(), contents, self.lower_is_better)
+        return digest(self.items[[*TEXT, *NUMBERS]].to_numpy().tolist(), contents, self.lower_is_better)
 
 
 def read_manifest(path: Path) -> Dataset:
@@ -81,26 +81,21 @@ def make_dataset(name: str, table: pd.DataFrame, root: Path, labels: str, origin
         report((items[column] < low) | (items[column] > high), column, f"is outside {low:g} to {high:g}")
     items[["yaw", "pitch"]] = items[["yaw", "pitch"]].fillna(0.0)
     items["projection"] = text["projection"].str.lower().map(PROJECTIONS)
+    items["states_projection"] = text["projection"] != ""
     report(items["projection"].isna(), "projection", "is neither equirectangular nor flat")
     items["path"] = text["path"].str.replace("\\", "/")
     items["file"] = items["path"].map({path: _locate(root, path) for path in items["path"].unique()})
     report(items["file"] == "", "path", f"is not a file (relative paths start at {root})")
     report((text["item"] != "") & text["item"].duplicated(), "item", "is repeated")
-    raise_together(
-        f"{origin} has problems", [f"row {row}: {cause}" for row, cause in dict.fromkeys(sorted(problems))]
-    )
+    raise_together(f"{origin} has problems", [f"row {row}: {cause}" for row, cause in dict.fromkeys(sorted(problems))])
     if items["mos"].nunique() == 1 and len(items) > 1:
-        raise VrqaError(
-            f"{origin}: every score is {items['mos'][0]:g}, so there is nothing to learn or to rank"
-        )
+        raise VrqaError(f"{origin}: every score is {items['mos'][0]:g}, so there is nothing to learn or to rank")
 
     for column in ("category", "subset", "source"):
         items[column] = _one_spelling(items[column])
     by_file = items.groupby("file", sort=False)
     stated = items["source"].where(items["source"] != "").groupby(items["file"]).transform("first")
-    items["source"] = items["source"].where(
-        items["source"] != "", stated.fillna(by_file["path"].transform("first"))
-    )
+    items["source"] = items["source"].where(items["source"] != "", stated.fillna(by_file["path"].transform("first")))
     items["item"] = items["item"].where(items["item"] != "", _item_names(items))
     return Dataset(name, items, labels)
 

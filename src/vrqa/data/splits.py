@@ -48,9 +48,7 @@ def assign_roles(items: pd.DataFrame, protocol: Protocol, seed: int) -> pd.Serie
     """60/20/20 of the sources (or, under `paper`, the items) of each category. Tiny categories are pooled."""
     groups = _groups(items, protocol)
     if groups.nunique() < MIN_GROUPS:
-        raise VrqaError(
-            f"{groups.nunique()} {groups.name}s cannot fill training, validation and test; 3 are needed"
-        )
+        raise VrqaError(f"{groups.nunique()} {groups.name}s cannot fill training, validation and test; 3 are needed")
     strata = items["category"].str.casefold().groupby(groups).min()
     strata = strata.where(strata.map(strata.value_counts()) >= MIN_GROUPS, "")
     roles: dict[str, str] = {}
@@ -64,16 +62,14 @@ def assign_roles(items: pd.DataFrame, protocol: Protocol, seed: int) -> pd.Serie
 
 
 def _session(name: str, roles: pd.Series) -> Session:
-    return Session(name, *(roles.index[roles == role].to_numpy() for role in ("train", "val", "test")))
+    return Session(name, *(roles.index[roles == role].to_numpy(copy=True) for role in ("train", "val", "test")))
 
 
 def joint_session(items: pd.DataFrame, protocol: Protocol, seed: int) -> Session:
     return _session("joint", assign_roles(items, protocol, seed))
 
 
-def continual_sessions(
-    items: pd.DataFrame, protocol: Protocol, seed: int, stream: StreamSpec
-) -> list[Session]:
+def continual_sessions(items: pd.DataFrame, protocol: Protocol, seed: int, stream: StreamSpec) -> list[Session]:
     """The base session, then one a category."""
     base, order = _session_order(items, stream)
     roles, groups = assign_roles(items, protocol, seed), _groups(items, protocol)
@@ -84,9 +80,7 @@ def continual_sessions(
     for name in order:
         session = _session(name, roles[items["category"] == name])
         sessions.append(
-            Session(
-                name, _capped(items.loc[session.train], stream.max_train, seed), session.val, session.test
-            )
+            Session(name, _capped(items.loc[session.train], stream.max_train, seed), session.val, session.test)
         )
     raise_together(
         "categories too small to split into training, validation and test; merge them, or omit them from --stream.order",
@@ -101,9 +95,7 @@ def continual_sessions(
 
 def _session_order(items: pd.DataFrame, stream: StreamSpec) -> tuple[str, list[str]]:
     if (blank := items["category"] == "").any():
-        raise VrqaError(
-            f"continual learning needs a category for each item; {blank.sum()} of {len(items)} have none"
-        )
+        raise VrqaError(f"continual learning needs a category for each item; {blank.sum()} of {len(items)} have none")
     known = sorted(items["category"].unique(), key=str.casefold)
     matched = {name: match_name(name, known) for name in (stream.base, *stream.order)}
     if missing := [name for name, match in matched.items() if match is None]:
@@ -119,9 +111,7 @@ def _session_order(items: pd.DataFrame, stream: StreamSpec) -> tuple[str, list[s
 
 def _capped(training: pd.DataFrame, limit: int, seed: int) -> np.ndarray:
     """At most `limit` items, drawn evenly from the subsets."""
-    shuffled = (
-        training.reset_index().set_index("item").loc[_in_random_order(list(training["item"]), "cap", seed)]
-    )
+    shuffled = training.reset_index().set_index("item").loc[_in_random_order(list(training["item"]), "cap", seed)]
     turn = shuffled.groupby("subset").cumcount().to_numpy()
     return shuffled["index"].to_numpy()[np.argsort(turn, kind="stable")[:limit]]
 

@@ -58,9 +58,7 @@ def decode_size(media: Media, views: Views, is_flat: bool) -> tuple[int, int]:
     return round(media.width * zoom), round(media.height * zoom)
 
 
-def render(
-    frame: np.ndarray, views: Views, is_flat: bool, yaw_deg: float = 0, pitch_deg: float = 0
-) -> np.ndarray:
+def render(frame: np.ndarray, views: Views, is_flat: bool, yaw_deg: float = 0, pitch_deg: float = 0) -> np.ndarray:
     """(views, height, width, 3) pixels of a frame of `decode_size`."""
     if views.augment != "none":
         frame = _augment(frame, views.augment)

@@ -27,16 +27,12 @@ def run_benchmark(benchmark: str, flags: Mapping[str, Any] | None = None, study:
     seeds = list(dict.fromkeys(plan.launch.seeds))
     for seed in seeds:
         plan.sessions(seed)  # a split that cannot be made stops the run before any work
-    cells = [
-        (method, seed, job_folder(plan.out, method.name, seed)) for method in plan.methods for seed in seeds
-    ]
+    cells = [(method, seed, job_folder(plan.out, method.name, seed)) for method in plan.methods for seed in seeds]
     if plan.launch.wandb != "off" and under_agent() and len(cells) > 1:
         raise VrqaError("a sweep's agent runs one job at a time; give one method and --seeds=1")
     if (plan.out / "run.json").exists():
         claim(plan)
-    if pending := [
-        (method, seed) for method, seed, job in cells if not is_finished(job) or needs_logging(plan, job)
-    ]:
+    if pending := [(method, seed) for method, seed, job in cells if not is_finished(job) or needs_logging(plan, job)]:
         _train(plan, pending)
     else:
         claim(plan)
@@ -69,9 +65,7 @@ def _train(plan: Plan, pending: list[tuple[Method, int]]) -> None:
 
 def run_ablations(names: Sequence[str] | None, flags: Mapping[str, Any]) -> Iterator[Run]:
     """Run studies, each into a folder of its own. Without names: all that suit the data."""
-    studies = {
-        Path(name).stem: read_study(name) for name in names or sorted(map(str, CONF.glob("ablations/*.yaml")))
-    }
+    studies = {Path(name).stem: read_study(name) for name in names or sorted(map(str, CONF.glob("ablations/*.yaml")))}
     if not names and "data" in flags:
         items = load_dataset(flags["data"]).items
         suited = {

@@ -17,9 +17,7 @@ def workspace(entity: str, project: str) -> Any:
         import wandb_workspaces.reports.v2 as panels
         import wandb_workspaces.workspaces as layout
     except ImportError as error:
-        raise VrqaError(
-            "the dashboard needs wandb-workspaces, which vrqa's `dashboard` extra installs"
-        ) from error
+        raise VrqaError("the dashboard needs wandb-workspaces, which vrqa's `dashboard` extra installs") from error
 
     def curves(names: tuple[str, ...]) -> list[Any]:
         return [panels.LinePlot(title=name, x=STEP, y=[name]) for name in names]
@@ -34,9 +32,7 @@ def workspace(entity: str, project: str) -> Any:
         entity=entity,
         project=project,
         name="vrqa",
-        sections=[
-            layout.Section(name=name, panels=content, is_open=True) for name, content in sections.items()
-        ],
+        sections=[layout.Section(name=name, panels=content, is_open=True) for name, content in sections.items()],
         runset_settings=layout.RunsetSettings(
             groupby=[layout.Config(key) for key in ("benchmark", "dataset", "method")]
         ),

@@ -39,9 +39,7 @@ def _run_here(job: Job) -> None:
     torch.set_num_threads(_threads(job))
     try:
         with threadpool_limits(_threads(job), "blas"):
-            job.run(
-                torch.device("cuda", torch.cuda.current_device()) if _on_gpu(job) else torch.device("cpu")
-            )
+            job.run(torch.device("cuda", torch.cuda.current_device()) if _on_gpu(job) else torch.device("cpu"))
     finally:
         torch.set_num_threads(threads)
 
@@ -81,9 +79,7 @@ def run_job(job: Job) -> None:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     try:
-        torch.multiprocessing.start_processes(
-            _run_rank, (job, port), ranks, start_method=_context().get_start_method()
-        )
+        torch.multiprocessing.start_processes(_run_rank, (job, port), ranks, start_method=_context().get_start_method())
     except (
         torch.multiprocessing.ProcessRaisedException,
         torch.multiprocessing.ProcessExitedException,
@@ -120,9 +116,7 @@ def _run_locally(jobs: list[Job], launch: Launch) -> Iterator[None]:
     try:
         yield from (done.result() for done in as_completed([pool.submit(run_job, job) for job in jobs]))
     except BrokenProcessPool as error:
-        raise VrqaError(
-            "a worker was killed, perhaps for memory; run again to resume, with fewer --workers"
-        ) from error
+        raise VrqaError("a worker was killed, perhaps for memory; run again to resume, with fewer --workers") from error
     finally:
         pool.shutdown(cancel_futures=True)
 

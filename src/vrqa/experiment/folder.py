@@ -37,12 +37,8 @@ def _refuse_change(place: object, before: dict[str, Any], now: dict[str, Any]) -
     before, now = flatten(before), flatten(now)
     # A setting that an earlier release did not have counts as unchanged.
     keys = [key for key in now | before if key in before or key.startswith("options.")]
-    if changed := [
-        f"{key} ({before.get(key)} → {now.get(key)})" for key in keys if before.get(key) != now.get(key)
-    ]:
-        raise VrqaError(
-            f"{place} holds results of other settings or data: {', '.join(changed)}. Choose another OUT"
-        )
+    if changed := [f"{key} ({before.get(key)} → {now.get(key)})" for key in keys if before.get(key) != now.get(key)]:
+        raise VrqaError(f"{place} holds results of other settings or data: {', '.join(changed)}. Choose another OUT")
 
 
 def trial_settings(method: Method) -> dict[str, Any]:
@@ -146,11 +142,7 @@ def collect(plan: Plan) -> "Run":
     out = plan.out
     with FileLock(out / ".lock"):
         record = read_versioned(out / "run.json", FORMAT)
-        jobs = [
-            (name, seed, job_folder(out, name, seed))
-            for name in record["methods"]
-            for seed in record["seeds"]
-        ]
+        jobs = [(name, seed, job_folder(out, name, seed)) for name in record["methods"] for seed in record["seeds"]]
         jobs = [job for job in jobs if is_finished(job[2])]
         seeds = sorted({*plan.launch.seeds, *(seed for _, seed, _ in jobs)})
         parts = [read_csv(job / "predictions.csv").assign(method=name, seed=seed) for name, seed, job in jobs]
@@ -216,16 +208,12 @@ class Run:
         return job_folder(self.folder, method, seed)
 
     def settings_of(self, method: str, seed: int) -> dict[str, Any]:
-        return self.record["methods"][method]["trials"][
-            read_json(self.job(method, seed) / "result.json")["trial"]
-        ]
+        return self.record["methods"][method]["trials"][read_json(self.job(method, seed) / "result.json")["trial"]]
 
 
 def find_runs(folder: Path) -> list[Run]:
     """The folder itself, or else the run folders up to two levels below it."""
-    found = [
-        path.parent for depth in ("", "*/", "*/*/") for path in sorted(folder.glob(f"{depth}splits.csv"))
-    ]
+    found = [path.parent for depth in ("", "*/", "*/*/") for path in sorted(folder.glob(f"{depth}splits.csv"))]
     if not found:
         raise VrqaError(f"{folder} holds no finished run; `make benchmark-cl` makes one")
     return [Run(path) for path in (found[:1] if found[0] == folder else found)]

@@ -65,8 +65,6 @@ class Job:
         results = {folder: read_json(folder / "result.json") for folder in folders}
         validation = {folder.name: result["val_srcc"] for folder, result in results.items()}
         best = max(folders, key=lambda folder: validation[folder.name] or -2)
-        shutil.copytree(
-            best, self.folder, ignore=shutil.ignore_patterns("result.json", ".*"), dirs_exist_ok=True
-        )
+        shutil.copytree(best, self.folder, ignore=shutil.ignore_patterns("result.json", ".*"), dirs_exist_ok=True)
         write_json(self.folder / "result.json", results[best] | {"trial": best.name, "trials": validation})
         shutil.rmtree(self.folder / "trials")

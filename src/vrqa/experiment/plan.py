@@ -123,6 +123,4 @@ def _row(name: str, standard: Mapping[str, Row], own: Mapping[str, Row]) -> Row:
         return row
     parent = _row(row.like, standard, {})
     settings, paper = merge(parent.settings, row.settings), merge(parent.paper, row.paper)
-    return Row(
-        settings=settings, paper=paper, tune=row.tune or parent.tune, adapted=row.adapted or parent.adapted
-    )
+    return Row(settings=settings, paper=paper, tune=row.tune or parent.tune, adapted=row.adapted or parent.adapted)

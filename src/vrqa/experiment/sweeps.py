@@ -30,9 +30,7 @@ def read_sweep(name: str) -> dict[str, Any]:
 
 def _draw(name: str, parameter: Mapping[str, Any], rng: random.Random) -> Any:
     if "value" in parameter or "values" in parameter:
-        return rng.choices(parameter.get("values", [parameter.get("value")]), parameter.get("probabilities"))[
-            0
-        ]
+        return rng.choices(parameter.get("values", [parameter.get("value")]), parameter.get("probabilities"))[0]
     low, high = parameter.get("min"), parameter.get("max")
     implied = "int_uniform" if isinstance(low, int) and isinstance(high, int) else "uniform"
     distribution = parameter.get("distribution", implied)
@@ -44,9 +42,7 @@ def _draw(name: str, parameter: Mapping[str, Any], rng: random.Random) -> Any:
     if distribution == "int_uniform":
         return rng.randint(int(low), int(high))
     value = (
-        rng.uniform(low, high)
-        if distribution == "uniform"
-        else math.exp(rng.uniform(math.log(low), math.log(high)))
+        rng.uniform(low, high) if distribution == "uniform" else math.exp(rng.uniform(math.log(low), math.log(high)))
     )
     return float(f"{value:.3g}")
 
@@ -57,14 +53,10 @@ def sweep_points(sweep: Mapping[str, Any]) -> list[dict[str, Any]]:
         rng = random.Random(0)
         count = sweep.get("run_cap", RANDOM_POINTS)
         return [{name: _draw(name, spec, rng) for name, spec in parameters.items()} for _ in range(count)]
-    if sweep["method"] != "grid" or not all(
-        "value" in spec or "values" in spec for spec in parameters.values()
-    ):
+    if sweep["method"] != "grid" or not all("value" in spec or "values" in spec for spec in parameters.values()):
         raise VrqaError("a local sweep is `random`, or `grid` with listed values; others need WANDB=online")
     axes = [spec.get("values", [spec.get("value")]) for spec in parameters.values()]
-    return [dict(zip(parameters, values, strict=True)) for values in itertools.product(*axes)][
-        : sweep.get("run_cap")
-    ]
+    return [dict(zip(parameters, values, strict=True)) for values in itertools.product(*axes)][: sweep.get("run_cap")]
 
 
 def run_local_sweep(name: str, flags: Mapping[str, Any]) -> tuple[Run, Table]:
@@ -73,9 +65,7 @@ def run_local_sweep(name: str, flags: Mapping[str, Any]) -> tuple[Run, Table]:
     words = [str(word) for word in sweep["command"] if not str(word).startswith("${")]
     metric = sweep["metric"]["name"].replace("/", "_")
     if "benchmark" not in words[:-1] or metric not in ("val_srcc", "val_plcc", "val_rl2e"):
-        raise VrqaError(
-            "a sweep's command must be `vrqa benchmark …`, and its metric val/srcc, val/plcc or val/rl2e"
-        )
+        raise VrqaError("a sweep's command must be `vrqa benchmark …`, and its metric val/srcc, val/plcc or val/rl2e")
     benchmark, *fixed = words[words.index("benchmark") + 1 :]
     settings = parse_flags(fixed)
     method, _ = settings.pop("methods", "asal"), settings.pop("wandb", None)

@@ -21,9 +21,7 @@ def under_agent() -> bool:
 
 
 def needs_logging(plan: Plan, folder: Path) -> bool:
-    return plan.launch.wandb != "off" and (
-        under_agent() or not (folder / f"wandb-{plan.launch.wandb}").exists()
-    )
+    return plan.launch.wandb != "off" and (under_agent() or not (folder / f"wandb-{plan.launch.wandb}").exists())
 
 
 def _start(plan: Plan, name: str, job_type: str, config: dict[str, Any]) -> Any:
@@ -39,8 +37,7 @@ def _start(plan: Plan, name: str, job_type: str, config: dict[str, Any]) -> Any:
             group=f"{plan.benchmark}/{plan.dataset.name}",
             job_type=job_type,
             name=name,
-            config=config
-            | {"benchmark": plan.benchmark, "dataset": plan.dataset.name, "labels": plan.dataset.labels},
+            config=config | {"benchmark": plan.benchmark, "dataset": plan.dataset.name, "labels": plan.dataset.labels},
             settings=wandb.Settings(quiet=True, console="off", disable_git=True, x_disable_stats=True),
         )
     except wandb.errors.Error as error:
@@ -87,15 +84,11 @@ class Tracker:
         result = read_json(self.folder / "result.json")
         chosen = self.method.trials[list(result["trials"]).index(result["trial"])]
         self.run.config.update({"settings": chosen.plain()}, allow_val_change=True)
-        predictions = read_csv(self.folder / "predictions.csv").assign(
-            method=self.method.name, seed=self.seed
-        )
+        predictions = read_csv(self.folder / "predictions.csv").assign(method=self.method.name, seed=self.seed)
         test = summarise(final(predictions, "test")).set_index("subset").loc[OVERALL]
         scores = {f"test/{name}": test[name] for name in ("srcc", "plcc", "rl2e")}
         scores |= {f"val/{name}": result[f"val_{name}"] for name in ("srcc", "plcc", "rl2e")}
-        self.run.log(
-            scores | {f"cost/{name}": result[name] for name in ("parameters", "seconds", "stored_bytes")}
-        )
+        self.run.log(scores | {f"cost/{name}": result[name] for name in ("parameters", "seconds", "stored_bytes")})
 
 
 def log_tables(plan: Plan, run: Run) -> None:
@@ -107,8 +100,6 @@ def log_tables(plan: Plan, run: Run) -> None:
 
     tracked = _start(plan, "tables", "tables", {"settings": plan.settings.plain()})
     content: dict[str, Any] = {"tables/summary": wandb.Table(dataframe=run.summary)}
-    content |= {
-        f"tables/{table.key}": wandb.Table(dataframe=table.cells.reset_index()) for table in tables_of(run)
-    }
+    content |= {f"tables/{table.key}": wandb.Table(dataframe=table.cells.reset_index()) for table in tables_of(run)}
     tracked.log(content | {f"figures/{name}": wandb.Image(figure) for name, figure in draw_all(run).items()})
     tracked.finish()

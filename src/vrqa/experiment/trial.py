@@ -23,7 +23,6 @@ from vrqa.joint.learner import Course, Learner
 from vrqa.joint.ranks import is_first_rank, together
 from vrqa.joint.state import Record, RunState
 from vrqa.models.checkpoint import read_weights, save_model
-from vrqa.models.encoder import Encoder
 from vrqa.models.quality import QualityModel
 from vrqa.models.scan import ScanHead
 from vrqa.models.specs import ModelSpec, Scale
@@ -74,18 +73,14 @@ class Trial:
         first = self.sessions[0] if self._pretrains else self.evaluated[0]
         labels = self.plan.dataset.items.loc[first.train, "mos"]
         if labels.nunique() == 1:
-            raise VrqaError(
-                f"all training scores of {first.name} are {labels.iloc[0]:g} with seed {self.seed}"
-            )
+            raise VrqaError(f"all training scores of {first.name} are {labels.iloc[0]:g} with seed {self.seed}")
         ends = sorted((labels.min(), labels.max()), reverse=self.plan.dataset.lower_is_better)
         return Scale(worst=ends[0], best=ends[1])
 
     @cached_property
     def _course(self) -> Course:
         everything = union("", self.sessions)
-        scores = torch.tensor(
-            self.scale.to_training(self.plan.dataset.items["mos"].to_numpy()), dtype=torch.float32
-        )
+        scores = torch.tensor(self.scale.to_training(self.plan.dataset.items["mos"].to_numpy()), dtype=torch.float32)
         scores[everything.test] = torch.nan
         # Copies, so that what is held in memory goes when the trial does.
         clips, augmented = copy.copy(self.inputs.clips), copy.deepcopy(self.inputs.augmented)
@@ -95,15 +90,11 @@ class Trial:
             variant.place(self.device, everything.train)
         return Course(clips, scores, [], augmented=augmented)
 
-    def _learner(
-        self, kind: type[Learner], settings: Settings, sessions: list[Session], is_continual: bool
-    ) -> Learner:
+    def _learner(self, kind: type[Learner], settings: Settings, sessions: list[Session], is_continual: bool) -> Learner:
         reseed(self.seed, "weights")
         parts = {name: getattr(settings, name) for name in ("views", "encoder", "head")}
         model = QualityModel(ModelSpec(**parts, scale=self.scale, clip_shape=self.inputs.clips.shape))
-        for module in model.modules():
-            if isinstance(module, Encoder):
-                module.precision = settings.precision
+        model.set_precision(settings.precision)
         return kind(model, settings, replace(self._course, sessions=sessions, is_continual=is_continual)).to(
             self.device
         )
@@ -134,11 +125,7 @@ class Trial:
         """Train, or resume, and write the trial's files. `result.json` comes last and marks it finished."""
         settings, kind = self.settings, learner_class(self.settings)
         from_base = self._pretrains and kind.starts_from_base_model
-        taught = (
-            self.sessions
-            if self._pretrains and (settings.course == "union" or not from_base)
-            else self.evaluated
-        )
+        taught = self.sessions if self._pretrains and (settings.course == "union" or not from_base) else self.evaluated
         if settings.course == "union":
             taught = [replace(union("joint", taught), val=union("", self.evaluated).val)]
         base = self._base_model(base_listener) if from_base else None
@@ -154,8 +141,7 @@ class Trial:
             return
         validation = predictions[(predictions["role"] == "val") & (predictions["after"] == taught[-1].name)]
         result = {
-            f"val_{name}": value
-            for name, value in agreement(validation["prediction"], validation["mos"]).items()
+            f"val_{name}": value for name, value in agreement(validation["prediction"], validation["mos"]).items()
         }
         result |= {
             "parameters": sum(weight.numel() for weight in learner.parameters() if weight.requires_grad),
@@ -163,10 +149,13 @@ class Trial:
             "stored_bytes": learner.stored_bytes(),
             "paper_bytes": _paper_bytes(learner) if settings.course == "sessions" else 0,
         }
-        save_model(folder / "model", learner.model)
-        write_csv(
-            folder / "curves.csv", pd.DataFrame(record.curves, columns=None if record.curves else ["step"])
-        )
+        everything = union("", self.sessions)
+        seen = self.plan.dataset.items.loc[[*everything.train, *everything.val], "source"]
+        origin = {"dataset": self.plan.dataset.name, "labels": self.plan.dataset.labels, "seed": self.seed}
+        origin |= {"protocol": settings.protocol, "precision": settings.precision, "sources": sorted(set(seen))}
+        origin |= {} if settings.course == "joint" else {"base": self.sessions[0].name}
+        save_model(folder / "model", learner.model, trained_on=origin)
+        write_csv(folder / "curves.csv", pd.DataFrame(record.curves, columns=None if record.curves else ["step"]))
         write_csv(folder / "predictions.csv", predictions)
         write_json(
             folder / "result.json",
@@ -192,9 +181,7 @@ class Trial:
                 **{key: entry[key] for key in ("after", "session", "role")},
             )
             if isinstance(learner.model.head, ScanHead):
-                part = part.assign(
-                    **viewing_statistics(learner.model.head.eval(), learner.course.clips, chosen)
-                )
+                part = part.assign(**viewing_statistics(learner.model.head.eval(), learner.course.clips, chosen))
             parts.append(part)
         for data, clips in zip(self.plan.cross, map(copy.copy, self.inputs.cross), strict=True):
             if len(unseen := self.plan.unseen(data, self.seed)):
@@ -214,7 +201,5 @@ def _paper_bytes(learner: Learner) -> int:
     paper = Settings.build(read_yaml(find_conf("profile", "paper")))
     shape = (spec.clip_shape[0], 1, paper.views.width // 2, paper.views.width, 3)
     with torch.device("meta"):
-        model = QualityModel(
-            ModelSpec(encoder=paper.encoder, head=paper.head, clip_shape=shape), pretrained=False
-        )
+        model = QualityModel(ModelSpec(encoder=paper.encoder, head=paper.head, clip_shape=shape), pretrained=False)
         return type(learner)(model, learner.recipe, learner.course).stored_bytes()

@@ -21,7 +21,7 @@ from vrqa.storage import stable_seed
 
 for _name in ("pytorch_lightning", "lightning_fabric"):
     logging.getLogger(_name).setLevel(logging.ERROR)  # a banner for each of hundreds of Trainers
-warnings.filterwarnings("ignore", module="pytorch_lightning")
+warnings.filterwarnings("ignore", module="pytorch_lightning|lightning_fabric")
 
 EpochListener = Callable[[dict[str, Any]], None]
 
@@ -54,9 +54,7 @@ class Epochs(pl.Callback):
     def on_before_zero_grad(self, trainer: pl.Trainer, module: pl.LightningModule, optimizer: Any) -> None:
         module.zero_grad()  # also of the parameters that this phase leaves alone
 
-    def on_train_batch_end(
-        self, trainer: pl.Trainer, module: pl.LightningModule, outputs: Any, *_: Any
-    ) -> None:
+    def on_train_batch_end(self, trainer: pl.Trainer, module: pl.LightningModule, outputs: Any, *_: Any) -> None:
         for name, value in outputs.items():
             self.logged[name].append(value.detach())
 

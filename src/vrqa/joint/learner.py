@@ -95,9 +95,7 @@ class Learner(pl.LightningModule):
 
     def stored_bytes(self) -> int:
         """What the method carries between sessions besides the model."""
-        return sum(
-            tensor.nbytes for name, tensor in self.state_dict().items() if not name.startswith("model.")
-        )
+        return sum(tensor.nbytes for name, tensor in self.state_dict().items() if not name.startswith("model."))
 
     # Tools for the hooks
 
@@ -134,9 +132,7 @@ class Learner(pl.LightningModule):
 
     def features_of(self, items: np.ndarray) -> Tensor:
         with self.evaluating():
-            return torch.cat(
-                [self.features(self.course.clips.take(batch)) for batch in self.in_batches(items)]
-            )
+            return torch.cat([self.features(self.course.clips.take(batch)) for batch in self.in_batches(items)])
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:

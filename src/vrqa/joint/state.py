@@ -55,9 +55,7 @@ class RunState:
     def save(self, learner: nn.Module, optimizer_state: dict[int, Tensors]) -> None:
         if not is_first_rank() or time.monotonic() - self._saved_at < self.min_interval_s:
             return
-        moments = {
-            f"{index}.{name}": value for index, own in optimizer_state.items() for name, value in own.items()
-        }
+        moments = {f"{index}.{name}": value for index, own in optimizer_state.items() for name, value in own.items()}
         parts = {"learner": learner.state_dict(), "optimizer": moments, "best": self.best}
         tensors = {f"{part}/{name}": value for part, own in parts.items() for name, value in own.items()}
         write_tensors(self.path, tensors, {"record": json.dumps(asdict(self.record))})

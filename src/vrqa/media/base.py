@@ -40,6 +40,4 @@ def check_size(name: object, width: int, height: int) -> None:
         limit = f"{MAX_PIXELS // 10**6} megapixels and {MAX_SIDE} pixels a side"
         raise VrqaError(f"{name}: {width}×{height} is past the limit of {limit}")
     if min(width, height) < MIN_SIDE:
-        raise VrqaError(
-            f"{name}: {width}×{height} is too small to judge; the least is {MIN_SIDE} pixels a side"
-        )
+        raise VrqaError(f"{name}: {width}×{height} is too small to judge; the least is {MIN_SIDE} pixels a side")

@@ -54,9 +54,7 @@ def colour(frame: np.ndarray, amount: float, rng: Generator) -> np.ndarray:
 
 
 def jpeg(frame: np.ndarray, quality: float, rng: Generator) -> np.ndarray:
-    _, encoded = cv2.imencode(
-        ".jpg", cv2.cvtColor(frame, cv2.COLOR_RGB2BGR), [cv2.IMWRITE_JPEG_QUALITY, int(quality)]
-    )
+    _, encoded = cv2.imencode(".jpg", cv2.cvtColor(frame, cv2.COLOR_RGB2BGR), [cv2.IMWRITE_JPEG_QUALITY, int(quality)])
     return cv2.cvtColor(cv2.imdecode(encoded, cv2.IMREAD_COLOR), cv2.COLOR_BGR2RGB)
 
 

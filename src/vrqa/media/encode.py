@@ -31,7 +31,5 @@ def write_video(
         encoder.pix_fmt, encoder.colorspace, encoder.color_range = "yuv420p", 1, 1
         for pixels in chain([first], remaining):
             frame = av.VideoFrame.from_ndarray(pixels, "rgb24")
-            container.mux(
-                stream.encode(frame.reformat(format="yuv420p", dst_colorspace="ITU709", dst_color_range=1))
-            )
+            container.mux(stream.encode(frame.reformat(format="yuv420p", dst_colorspace="ITU709", dst_color_range=1)))
         container.mux(stream.encode())

@@ -24,13 +24,16 @@ class Layout:
         return self.projection == "flat"
 
 
+def declared_stereo(media: Media) -> str:
+    """Datasets follow a file's stereo tag, and take an untagged file as mono."""
+    return media.tags.stereo if media.tags.stereo in STEREO_GRIDS else "mono"
+
+
 def split_eyes(frame: np.ndarray, stereo: str) -> list[np.ndarray]:
     across, down = STEREO_GRIDS[stereo]
     height, width = frame.shape[0] // down, frame.shape[1] // across
     return [
-        frame[y * height : (y + 1) * height, x * width : (x + 1) * width]
-        for y in range(down)
-        for x in range(across)
+        frame[y * height : (y + 1) * height, x * width : (x + 1) * width] for y in range(down) for x in range(across)
     ]
 
 
@@ -57,9 +60,7 @@ class Eyes(Media):
         }
         eye_width, eye_height = packed.get(projection, (width, height))
         across, down = STEREO_GRIDS[self.layout.stereo]
-        unfold = (
-            _V360(projection, (eye_width, eye_height), (width, height)) if projection in V360_INPUTS else None
-        )
+        unfold = _V360(projection, (eye_width, eye_height), (width, height)) if projection in V360_INPUTS else None
         for index, frame in enumerate(self.media.frames(times, (eye_width * across, eye_height * down))):
             eye = np.ascontiguousarray(split_eyes(frame, self.layout.stereo)[eyes[index] if eyes else 0])
             if projection == "180":

@@ -4,6 +4,7 @@ Headers lie about frame counts and rates, so the packets are listed once without
 frame is on show at any time and which packets it depends on; nothing else is decoded.
 """
 
+import re
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -27,6 +28,8 @@ UNSPECIFIED_MATRIX, BT709 = 2, 1
 HDR_TRANSFERS = (16, 18)  # PQ, HLG
 PROJECTIONS = {0: "equirectangular", 1: "cubemap", 3: "180", 4: "flat", 5: "fisheye"}  # AVSphericalProjection
 BOUNDED_EQUIRECTANGULAR = 2
+MESH_BOX = re.compile(rb"prhd.{20}(mshp|ytmp)", re.DOTALL)
+INDEX_BYTES = 2**23
 STEREO = {0: "mono", 1: "left-right", 2: "top-bottom"}  # AVStereo3DType
 
 
@@ -40,7 +43,7 @@ class Video(Media):
         check_size(path, first.width, first.height)
         self._quarter_turns = round(first.rotation / 90) % 4
         self.width, self.height = self._upright((first.width, first.height))
-        self.tags = _tags(first)
+        self.tags = Tags("mesh") if _has_mesh(path) else _tags(first)
 
     @contextmanager
     def _open(self) -> Iterator[tuple[Any, Any]]:
@@ -62,18 +65,14 @@ class Video(Media):
         packets, end_of_file = [], 0.0
         for packet in container.demux():
             if packet.size and packet.pts is not None:
-                end_of_file = max(
-                    end_of_file, float((packet.pts + (packet.duration or 0)) * packet.time_base)
-                )
+                end_of_file = max(end_of_file, float((packet.pts + (packet.duration or 0)) * packet.time_base))
                 if packet.stream_index == stream.index:
                     packets.append((packet.pts, packet.duration or 0, packet.is_keyframe, packet.is_discard))
         if not any(key for _, _, key, _ in packets):
             raise VrqaError(f"{self.path}: no complete video frame")
         declared = (container.duration or 0) / av.time_base
         if end_of_file < declared - max(0.5, 0.02 * declared):
-            raise VrqaError(
-                f"{self.path}: truncated; it holds {end_of_file:.1f} s of the {declared:.1f} s declared"
-            )
+            raise VrqaError(f"{self.path}: truncated; it holds {end_of_file:.1f} s of the {declared:.1f} s declared")
         self._pts, lengths, is_key, discarded = np.array(packets, dtype=np.int64).T
         keys = np.flatnonzero(is_key)
         self._keys = keys[np.argsort(self._pts[keys], kind="stable")]
@@ -95,9 +94,7 @@ class Video(Media):
         width, height = self._upright(size or (self.width, self.height))
         reformatter = VideoReformatter()
         for frame, count in zip(self._decode(self._shown[positions]), repeats, strict=True):
-            pixels = np.ascontiguousarray(
-                np.rot90(_rgb(frame, reformatter, width, height), self._quarter_turns)
-            )
+            pixels = np.ascontiguousarray(np.rot90(_rgb(frame, reformatter, width, height), self._quarter_turns))
             yield from [pixels] * count
 
     def _decode(self, wanted: Sequence[int] | np.ndarray) -> Iterator[Any]:
@@ -108,20 +105,14 @@ class Video(Media):
             for frame in self._decode_needed(container, stream, wanted):
                 while frame.pts is not None and frame.pts >= targets[found]:
                     if frame.is_corrupt:
-                        raise VrqaError(
-                            f"{self.path}: damaged; the frame at {frame.time:.1f} s does not decode"
-                        )
+                        raise VrqaError(f"{self.path}: damaged; the frame at {frame.time:.1f} s does not decode")
                     yield frame
                     found += 1
                     if found == len(targets):
                         return
-        raise VrqaError(
-            f"{self.path}: damaged or truncated; {len(targets) - found} wanted frames do not decode"
-        )
+        raise VrqaError(f"{self.path}: damaged or truncated; {len(targets) - found} wanted frames do not decode")
 
-    def _decode_needed(
-        self, container: Any, stream: Any, wanted: Sequence[int] | np.ndarray
-    ) -> Iterator[Any]:
+    def _decode_needed(self, container: Any, stream: Any, wanted: Sequence[int] | np.ndarray) -> Iterator[Any]:
         # The key frame is found by display time, which also serves an open GOP's leading frames.
         starts = self._keys[np.searchsorted(self._pts[self._keys], self._pts[wanted], side="right") - 1]
         needed = np.zeros(len(self._pts), bool)
@@ -150,9 +141,15 @@ def _rgb(frame: Any, reformatter: Any, width: int, height: int) -> np.ndarray:
     if frame.color_trc in HDR_TRANSFERS:
         options |= {"dst_color_trc": BT709, "dst_color_primaries": BT709}
     filtering = "AREA" if width < frame.width else "BICUBIC"
-    return reformatter.reformat(
-        frame, width, height, "rgb24", interpolation=filtering, **options
-    ).to_ndarray()
+    return reformatter.reformat(frame, width, height, "rgb24", interpolation=filtering, **options).to_ndarray()
+
+
+def _has_mesh(path: Path) -> bool:
+    """FFmpeg drops this projection without a word, so look for its box in the index at either end of the file."""
+    with path.open("rb") as file:
+        head = file.read(INDEX_BYTES)
+        file.seek(max(len(head), path.stat().st_size - INDEX_BYTES))
+        return any(MESH_BOX.search(part) for part in (head, file.read()))
 
 
 def _tags(frame: Any) -> Tags:

@@ -1,12 +1,13 @@
 """Checkpoints: a folder with `model.json` and `model.safetensors`. Loading one never runs code."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
 from safetensors import SafetensorError
-from torch import Tensor, nn
+from torch import Tensor
 
 from vrqa import __version__
 from vrqa.errors import VrqaError
@@ -23,9 +24,9 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: dict[str,
         scratch.write_bytes(safetensors.torch.save(plain, metadata))
 
 
-def write_checkpoint(folder: Path, module: nn.Module, description: Mapping[str, Any]) -> None:
-    write_tensors(folder / "model.safetensors", module.state_dict())
-    write_json(folder / "model.json", {"format": FORMAT, "vrqa": __version__, **description})
+def write_checkpoint(folder: Path, tensors: Mapping[str, Tensor], description: Mapping[str, Any]) -> None:
+    write_tensors(folder / "model.safetensors", tensors)
+    write_json(folder / "model.json", {**description, "format": FORMAT, "vrqa": __version__})
 
 
 def read_description(folder: Path) -> dict[str, Any]:
@@ -34,30 +35,38 @@ def read_description(folder: Path) -> dict[str, Any]:
     return read_versioned(folder / "model.json", FORMAT)
 
 
-def read_weights(folder: Path, module: nn.Module) -> None:
+@contextmanager
+def reading_tensors(folder: Path) -> Iterator[dict[str, Tensor]]:
+    """Yields a checkpoint's tensors. If they do not fit what the block loads them into, the error says so."""
     path = folder / "model.safetensors"
     try:
         tensors = safetensors.torch.load_file(path)
-        module.load_state_dict(tensors)
-    except (SafetensorError, RuntimeError, OSError) as error:
+        if not all(tensor.isfinite().all() for tensor in tensors.values()):
+            raise VrqaError(f"{path} is damaged: it holds values that are not finite")
+        yield tensors
+    except (SafetensorError, RuntimeError, KeyError) as error:
         raise VrqaError(f"{path} is damaged, or is not this model's: {str(error).splitlines()[0]}") from error
-    if not all(tensor.isfinite().all() for tensor in tensors.values()):
-        raise VrqaError(f"{path} is damaged: it holds values that are not finite")
 
 
-def save_model(folder: Path, model: QualityModel) -> None:
-    write_checkpoint(folder, model, {"kind": "benchmark", "spec": model.spec.plain()})
+def read_weights(folder: Path, model: QualityModel) -> None:
+    with reading_tensors(folder) as tensors:
+        model.load_state_dict(tensors)
+
+
+def save_model(folder: Path, model: QualityModel, **notes: Any) -> None:
+    write_checkpoint(folder, model.state_dict(), {"kind": "benchmark", "spec": model.spec.plain(), **notes})
+
+
+def empty_model(description: Mapping[str, Any]) -> QualityModel:
+    spec = ModelSpec.checked(description.get("spec", {}))
+    return QualityModel(spec if spec.encoder.frozen else spec.changed({"encoder.weights": []}), pretrained=False).eval()
 
 
 def load_model(folder: Path | str) -> QualityModel:
     """A benchmark's checkpoint, in evaluation mode."""
-    folder = Path(folder)
-    description = read_description(folder)
+    description = read_description(Path(folder))
     if description.get("kind") != "benchmark":
         raise VrqaError(f"{folder} is not a benchmark's checkpoint; open it with vrqa.Scorer")
-    spec = ModelSpec.build(description.get("spec", {}))
-    model = QualityModel(
-        spec if spec.encoder.frozen else spec.changed({"encoder.weights": []}), pretrained=False
-    )
-    read_weights(folder, model)
-    return model.eval()
+    model = empty_model(description)
+    read_weights(Path(folder), model)
+    return model

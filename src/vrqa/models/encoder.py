@@ -68,7 +68,7 @@ class Branch(nn.Module):
             self.trunk = FilterBank()
         else:
             self.trunk = (PseudocylindricalResNet if spec.pseudocylindrical else TimmTrunk)(
-                name, weights, pretrained
+                name, weights, pretrained, spec.depth
             )
             if spec.frozen:
                 fold_batch_norms(self.trunk.eval())

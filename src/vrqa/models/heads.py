@@ -76,9 +76,7 @@ class VsfaHead(nn.Module):
         self.output = nn.Linear(32, 1)
 
     def forward(self, features: Tensor) -> Gaussian:
-        return _without_spread(
-            hysteresis(self.output(self.gru(self.reduce(features))[0])[..., 0]) + MID_SCALE
-        )
+        return _without_spread(hysteresis(self.output(self.gru(self.reduce(features))[0])[..., 0]) + MID_SCALE)
 
 
 class MotionHead(VsfaHead):
@@ -88,9 +86,7 @@ class MotionHead(VsfaHead):
         super().__init__(2 * width)
 
     def forward(self, features: Tensor) -> Gaussian:
-        return super().forward(
-            torch.cat([features, features.diff(dim=1, prepend=features[:, :1]).abs()], dim=2)
-        )
+        return super().forward(torch.cat([features, features.diff(dim=1, prepend=features[:, :1]).abs()], dim=2))
 
 
 class GraphHead(nn.Module):

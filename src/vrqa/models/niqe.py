@@ -63,9 +63,7 @@ class NiqeEncoder(FrameEncoder):
         grey = pixels[:, :1].float() @ torch.tensor([0.299, 0.587, 0.114], device=pixels.device) - 128
         patch = min(PATCH, min(grey.shape[2:]) // 8 * 2)  # small frames still need several patches
         fine, sharpness = _patch_statistics(grey, patch)
-        coarse, _ = _patch_statistics(
-            F.interpolate(grey, scale_factor=0.5, mode="bicubic", antialias=True), patch // 2
-        )
+        coarse, _ = _patch_statistics(F.interpolate(grey, scale_factor=0.5, mode="bicubic", antialias=True), patch // 2)
         statistics = torch.cat([fine, coarse], dim=-1)
         is_sharp = sharpness >= SHARP_SHARE_OF_PEAK * sharpness.amax(1, keepdim=True)
         parts = []

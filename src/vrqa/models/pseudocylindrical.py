@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from vrqa.errors import VrqaError
-from vrqa.models.trunks import TimmTrunk
+from vrqa.models.trunks import STAGES, TimmTrunk
 from vrqa.sphere.tiles import band_widths, slice_bands, unslice_bands, window
 
 MAX_BANDS = 16
@@ -21,10 +21,10 @@ def _convolve(conv: nn.Conv2d, strip: Tensor, widths: Widths) -> tuple[Tensor, W
 
 
 class PseudocylindricalResNet(TimmTrunk):
-    def __init__(self, name: str, weights: str | None, pretrained: bool = True) -> None:
+    def __init__(self, name: str, weights: str | None, pretrained: bool = True, depth: int = STAGES) -> None:
         if name.partition(".")[0] not in ("resnet18", "resnet34"):
             raise VrqaError(f"the pseudocylindrical backbone is a resnet18 or resnet34, not {name}")
-        super().__init__(name, weights, pretrained)
+        super().__init__(name, weights, pretrained, depth)
         self.band_widths: Callable[[int, int], Widths] = band_widths
         self.returned_stages = len(self.channels)
 
@@ -37,7 +37,7 @@ class PseudocylindricalResNet(TimmTrunk):
         strip = pooling.crop(F.max_pool2d(pooling.pad(net.bn1(strip).relu_()), 3, 2))
         widths = pooling.widths
         stages = []
-        for layer in (net.layer1, net.layer2, net.layer3, net.layer4):
+        for layer in (net.layer1, net.layer2, net.layer3, net.layer4)[: len(self.channels)]:
             for block in layer:
                 shortcut = strip
                 if block.downsample is not None:

@@ -29,9 +29,7 @@ def frozen_encoder(views: Views, spec: EncoderSpec, precision: str = "auto") -> 
     if spec.names == ["niqe"]:
         return NiqeEncoder()
     if views.kind == "grid" and (spec.front or spec.pooling == "last"):
-        raise VrqaError(
-            "scanpath models need encoder.front=false, and encoder.pooling of stages or last-moments"
-        )
+        raise VrqaError("scanpath models need encoder.front=false, and encoder.pooling of stages or last-moments")
     encoder = Encoder(spec)
     encoder.precision = precision
     return SurveyEncoder(encoder) if views.kind == "grid" else encoder
@@ -63,6 +61,11 @@ class QualityModel(nn.Module):
         for layer in self.backbone:
             if isinstance(layer, Standardise):
                 layer.fit(training_clips())
+
+    def set_precision(self, precision: str) -> None:
+        for layer in self.backbone:
+            if isinstance(layer, Encoder):
+                layer.precision = precision
 
     def last_block(self) -> list[nn.Parameter]:
         """The backbone's top: the neck, or else a ResNet's last stage, or else all of it."""

@@ -5,7 +5,6 @@ order to those of all items together. Scaling, penalty and noise level are funct
 """
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,19 +13,11 @@ from scipy.linalg import blas, lapack
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from vrqa.models.belief import LinearBelief
 from vrqa.models.heads import Gaussian
 from vrqa.models.specs import RidgeSpec
 
 PENALTIES = np.logspace(-4, 2, 61)  # times the number of features
-
-
-@dataclass(frozen=True)
-class Posterior:
-    gain: Tensor  # (features,) standardisation
-    weights: Tensor  # (features,) on standardised features
-    directions: Tensor  # (features, rank), scaled so that they remove the prior variance that data explained
-    penalty: float
-    noise_variance: float
 
 
 class StreamingRidge(nn.Module):
@@ -42,10 +33,10 @@ class StreamingRidge(nn.Module):
         self.register_buffer("count", torch.zeros((), dtype=torch.float64))
         self.register_buffer("mean", torch.zeros(width + 1, dtype=torch.float64))
         self.register_buffer("scatter", torch.zeros((width + 1) * (width + 2) // 2, dtype=torch.float64))
-        self._posterior: Posterior | None = None
+        self._solved: list[LinearBelief] = []  # in a list, to keep it out of the state_dict
 
     def _load_from_state_dict(self, *arguments: Any, **options: Any) -> None:
-        self._posterior = None
+        self._solved.clear()
         super()._load_from_state_dict(*arguments, **options)
 
     def _unpacked(self) -> np.ndarray:
@@ -61,14 +52,14 @@ class StreamingRidge(nn.Module):
         self.scatter.copy_(torch.from_numpy(lapack.dtrttp(merged)[0]))
         self.mean += shift * len(rows) / total
         self.count.copy_(total)
-        self._posterior = None
+        self._solved.clear()
 
-    def posterior(self) -> Posterior:
-        if self._posterior is None:
-            self._posterior = self._solve()
-        return self._posterior
+    def posterior(self) -> LinearBelief:
+        if not self._solved:
+            self._solved.append(self._solve())
+        return self._solved[0]
 
-    def _solve(self) -> Posterior:
+    def _solve(self) -> LinearBelief:
         scatter, count = self._unpacked(), float(self.count)
         std = np.sqrt(scatter.diagonal()[:-1] / count)
         gain = 1 / (std + 0.1 * std.mean() + 1e-9)
@@ -89,20 +80,20 @@ class StreamingRidge(nn.Module):
         candidates = PENALTIES[:, None] * self.width
         cost = (count - 1) * np.log(residual(candidates)) + np.log1p(eigenvalues / candidates).sum(1)
         penalty = candidates[cost.argmin()] * self.strength
-        return Posterior(
+        basis = np.pad(basis, ((0, 1), (0, 0)))  # the constant's weight, known to within noise / count
+        return LinearBelief(
+            centre=self.mean[:-1].cpu().clone(),
             gain=torch.from_numpy(gain),
             weights=torch.from_numpy(basis @ (explained / (eigenvalues + penalty))),
             directions=torch.from_numpy(basis * np.sqrt(eigenvalues / (eigenvalues + penalty))),
-            penalty=float(penalty[0]),
+            offset=float(self.mean[-1]),
+            constant=math.sqrt(penalty[0] / count),
+            penalty=penalty[0],
             noise_variance=float(residual(penalty)) / max(count - 1, 1),
         )
 
     def forward(self, features: Tensor) -> Gaussian:
-        posterior, centre = self.posterior(), self.mean.cpu()
-        standard = (features.cpu().double() - centre[:-1]) * posterior.gain
-        unexplained = standard.square().sum(1) - (standard @ posterior.directions).square().sum(1)
-        variance = posterior.noise_variance * (1 + 1 / float(self.count) + unexplained / posterior.penalty)
-        return (standard @ posterior.weights + centre[-1]).to(features), variance.sqrt().to(features)
+        return self.posterior()(features)
 
 
 class RidgeHead(nn.Module):

@@ -50,9 +50,7 @@ class Policy(nn.Module):
         super().__init__()
         self.revisit = revisit
         self.gru = nn.GRUCell(width, width)
-        self.from_history, self.from_overview, self.from_candidate = (
-            nn.Linear(width, width) for _ in range(3)
-        )
+        self.from_history, self.from_overview, self.from_candidate = (nn.Linear(width, width) for _ in range(3))
         self.place = nn.Parameter(0.1 * torch.randn(CANDIDATES, width))
         self.seen = nn.Parameter(torch.zeros(width))
         self.attend = nn.Linear(width, 1, bias=False)
@@ -70,13 +68,9 @@ class Policy(nn.Module):
         choices, log_probabilities, histories = [], [], []
         for step, frame in enumerate(frame_of_step(keys.shape[1], steps).tolist()):
             query = (self.from_history(history) + context)[:, :, None]
-            logits = self.attend(
-                torch.addcmul(query + keys[:, None, frame], visited[..., None], self.seen).tanh()
-            )
+            logits = self.attend(torch.addcmul(query + keys[:, None, frame], visited[..., None], self.seen).tanh())
             log_probability = (logits[..., 0] + (0 if self.revisit else FORBIDDEN) * visited).log_softmax(-1)
-            choice = (
-                paths[..., step] if paths is not None else (log_probability + given[:, :, step]).argmax(-1)
-            )
+            choice = paths[..., step] if paths is not None else (log_probability + given[:, :, step]).argmax(-1)
             choices.append(choice)
             log_probabilities.append(log_probability)
             histories.append(history)
@@ -109,9 +103,7 @@ def fixed_walk(rule: str, entropy: Tensor, noise: Tensor) -> Tensor:
 
 
 def _projection(features: int, spec: ScanSpec) -> nn.Sequential:
-    return nn.Sequential(
-        Standardise(features), nn.Linear(features, spec.width), nn.GELU(), nn.Dropout(spec.dropout)
-    )
+    return nn.Sequential(Standardise(features), nn.Linear(features, spec.width), nn.GELU(), nn.Dropout(spec.dropout))
 
 
 class Assessor(nn.Module):
@@ -167,9 +159,7 @@ class ScanHead(nn.Module):
         """Paths for inference. The draws are seeded by the picture, and the policy's first path is greedy."""
         seeds = (survey.entropy * 100).long().flatten(1).sum(1).tolist()
         shape = (self.spec.paths, self.spec.steps, CANDIDATES)
-        noise = torch.stack([gumbel(shape, torch.Generator().manual_seed(seed)) for seed in seeds]).to(
-            survey.entropy
-        )
+        noise = torch.stack([gumbel(shape, torch.Generator().manual_seed(seed)) for seed in seeds]).to(survey.entropy)
         if self.policy is None:
             return fixed_walk(self.spec.rule, survey.entropy, noise)
         noise[:, 0] = 0

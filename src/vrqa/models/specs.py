@@ -1,8 +1,9 @@
 """Everything that defines a model apart from its weights. A checkpoint stores it as JSON."""
 
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from vrqa.spec import Spec
 
@@ -33,6 +34,7 @@ class EncoderSpec(Spec):
     weights: Names = Field([])
     pooling: Literal["stages", "last", "last-moments"] = "stages"
     front: bool = True
+    depth: int = Field(4, ge=1, le=4)  # how many of the trunk's four stages run
     frozen: bool = True
     pseudocylindrical: bool = False
 
@@ -41,6 +43,12 @@ class EncoderSpec(Spec):
         if self.weights and len(self.weights) != len(self.names):
             raise ValueError("give one weights file for each name")
         return self
+
+    @field_validator("weights")
+    @classmethod
+    def _absolute(cls, files: list[str]) -> list[str]:
+        """A checkpoint must find them from any working directory."""
+        return [str(Path(file).expanduser().absolute()) for file in files]
 
 
 class ScanSpec(Spec):

@@ -48,9 +48,7 @@ class Survey(NamedTuple):
 def entropy_and_similarity(views: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Of (views, size, size, 3) pixels: grey-level entropy, and pairwise SSIM on 8×8 windows of thumbnails."""
     greys = [cv2.cvtColor(view, cv2.COLOR_RGB2GRAY) for view in views]
-    shares = (
-        np.stack([cv2.calcHist([grey], [0], None, [256], [0, 256]).ravel() for grey in greys]) / greys[0].size
-    )
+    shares = np.stack([cv2.calcHist([grey], [0], None, [256], [0, 256]).ravel() for grey in greys]) / greys[0].size
     entropy = -(shares * np.log(shares + 1e-12)).sum(1)
     across = THUMBNAIL // SSIM_WINDOW
     thumbnails = np.stack([resize(grey, THUMBNAIL, THUMBNAIL) for grey in greys]).astype(float)

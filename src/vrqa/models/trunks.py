@@ -39,23 +39,22 @@ class FilterBank(Trunk):
 
 
 class TimmTrunk(Trunk):
-    def __init__(self, name: str, weights: str | None, pretrained: bool = True) -> None:
+    def __init__(self, name: str, weights: str | None, pretrained: bool = True, depth: int = STAGES) -> None:
         super().__init__()
         self.network = _create(name, weights, pretrained)
         self.mean, self.std = self.network.pretrained_cfg["mean"], self.network.pretrained_cfg["std"]
-        depths = self.network.feature_info
+        layers = self.network.feature_info
         is_transformer = hasattr(self.network, "dynamic_img_size")
         self.patch = self.network.patch_embed.patch_size[0] if is_transformer else 1
-        evenly = [len(depths) * (stage + 1) // STAGES - 1 for stage in range(STAGES)]
-        self.taps: list[int] | int = evenly if is_transformer else STAGES
-        tapped = [depths[index] for index in evenly] if is_transformer else depths[-STAGES:]
-        self.channels = [depth["num_chs"] for depth in tapped]
+        evenly = [len(layers) * (stage + 1) // STAGES - 1 for stage in range(STAGES)]
+        self.taps = (evenly if is_transformer else list(range(len(layers)))[-STAGES:])[:depth]
+        self.channels = [layers[index]["num_chs"] for index in self.taps]
 
     def forward(self, pictures: Tensor) -> list[Tensor]:
         size = [max(1, round(side / self.patch)) * self.patch for side in pictures.shape[2:]]
         if size != list(pictures.shape[2:]):
             pictures = F.interpolate(pictures, size, mode="bicubic")
-        return self.network.forward_intermediates(pictures, indices=self.taps, intermediates_only=True)
+        return self.network.forward_intermediates(pictures, indices=self.taps, stop_early=True, intermediates_only=True)
 
 
 def _create(name: str, weights: str | None, pretrained: bool) -> Any:
@@ -63,9 +62,7 @@ def _create(name: str, weights: str | None, pretrained: bool) -> Any:
     from huggingface_hub import try_to_load_from_cache
 
     if ":" in name or name not in timm.list_pretrained(name) + timm.list_models(name, pretrained=False):
-        raise VrqaError(
-            f"{name!r} is not a timm model name such as resnet18.tv_in1k, nor `filters` or `niqe`"
-        )
+        raise VrqaError(f"{name!r} is not a timm model name such as resnet18.tv_in1k, nor `filters` or `niqe`")
     if weights and not Path(weights).is_file():
         raise VrqaError(f"{weights}: no such weights file")
     options: dict[str, Any] = {"dynamic_img_size": True} if name.startswith(("vit_", "deit")) else {}
@@ -89,9 +86,7 @@ def fold_batch_norms(network: nn.Module) -> None:
     """Merge each `bnN` of a frozen ResNet into its `convN`, which saves a pass over every map."""
     from timm.models.resnet import BasicBlock, Bottleneck, ResNet
 
-    for block in [
-        module for module in network.modules() if isinstance(module, ResNet | BasicBlock | Bottleneck)
-    ]:
+    for block in [module for module in network.modules() if isinstance(module, ResNet | BasicBlock | Bottleneck)]:
         for index in "123":
             conv, norm = getattr(block, f"conv{index}", None), getattr(block, f"bn{index}", None)
             if type(conv) is nn.Conv2d and type(norm) is nn.BatchNorm2d:

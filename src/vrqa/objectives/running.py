@@ -26,6 +26,4 @@ class Agreement(Metric):
         self.labels.append(mos.detach())
 
     def compute(self) -> dict[str, float]:
-        return agreement(
-            *(dim_zero_cat(values).double().cpu().numpy() for values in (self.predictions, self.labels))
-        )
+        return agreement(*(dim_zero_cat(values).double().cpu().numpy() for values in (self.predictions, self.labels)))

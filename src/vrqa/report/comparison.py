@@ -36,9 +36,9 @@ def bootstrap(predictions: pd.DataFrame, resamples: int) -> tuple[list[str], np.
     methods = list(predictions["method"].unique())
     seeds_of = predictions.groupby("method")["seed"].agg(set)
     shared = predictions[predictions["seed"].isin(set.intersection(*seeds_of))]
-    wide = shared.pivot(
-        index=["seed", "item", "source", "mos"], columns="method", values="prediction"
-    ).reindex(columns=methods)
+    wide = shared.pivot(index=["seed", "item", "source", "mos"], columns="method", values="prediction").reindex(
+        columns=methods
+    )
     if wide.empty or wide.isna().any(axis=None):
         raise VrqaError("a paired comparison needs the same seeds, test items and labels in every run")
     keys = wide.index.to_frame(index=False)
@@ -54,13 +54,10 @@ def bootstrap(predictions: pd.DataFrame, resamples: int) -> tuple[list[str], np.
     results = []
     for counts in draws:
         picks = [
-            (rows.repeat(counts[source[rows]]), np.ptp(mos[rows]))
-            for rows in keys.groupby("seed").indices.values()
+            (rows.repeat(counts[source[rows]]), np.ptp(mos[rows])) for rows in keys.groupby("seed").indices.values()
         ]
         results.append(
-            np.mean(
-                [_metrics(values[:, rows], mos[rows], span) for rows, span in picks if len(rows) > 2], axis=0
-            )
+            np.mean([_metrics(values[:, rows], mos[rows], span) for rows, span in picks if len(rows) > 2], axis=0)
         )
     return methods, np.stack(results)
 
@@ -81,9 +78,7 @@ def compare(runs: Sequence[Run], reference: str | None = None, resamples: int = 
     differences = results - results[..., methods.index(reference), None]
     cells = pd.DataFrame(index=pd.Index(methods, name="method"))
     for index, (name, heading) in enumerate(HEADINGS.items()):
-        cells[heading] = [
-            DASH if np.isnan(value) else f"{value:.{DIGITS[name]}f}" for value in results[0, index]
-        ]
+        cells[heading] = [DASH if np.isnan(value) else f"{value:.{DIGITS[name]}f}" for value in results[0, index]]
         cells[f"Δ {name.upper()}"] = [_interval(column, DIGITS[name]) for column in differences[:, index].T]
         cells.loc[reference, f"Δ {name.upper()}"] = ""
     notes = [

@@ -80,9 +80,7 @@ def print_tables(tables: Sequence[Table]) -> None:
             grid.add_column(Text(name), justify="right" if index else "left")
         for row in body:
             grid.add_row(*map(Text, row))
-        console.print(
-            Text(f"\n{table.title}", "bold"), grid, *(Text(note, "dim") for note in table.notes), sep="\n"
-        )
+        console.print(Text(f"\n{table.title}", "bold"), grid, *(Text(note, "dim") for note in table.notes), sep="\n")
 
 
 def write_tables(folder: Path, tables: Sequence[Table], name: str = "tables") -> None:

@@ -24,9 +24,7 @@ def mean_and_spread(values: pd.Series, digits: int = 3) -> str:
 def _over_seeds(frame: pd.DataFrame, across: str, value: str, digits: int = 3) -> pd.DataFrame:
     cells = frame.groupby(["method", across], sort=False)[value].agg(mean_and_spread, digits).unstack()
     return (
-        cells.reindex(index=frame["method"].unique(), columns=frame[across].unique())
-        .fillna(DASH)
-        .rename_axis("method")
+        cells.reindex(index=frame["method"].unique(), columns=frame[across].unique()).fillna(DASH).rename_axis("method")
     )
 
 
@@ -56,9 +54,7 @@ def provenance(run: Run) -> str:
 
 
 def dash_notes(summary: pd.DataFrame) -> list[str]:
-    undefined = (
-        summary[summary["undefined"].fillna("") != ""].groupby("undefined", sort=False)["method"].unique()
-    )
+    undefined = summary[summary["undefined"].fillna("") != ""].groupby("undefined", sort=False)["method"].unique()
     return [f"{DASH} undefined for {', '.join(methods)}: {reason}." for reason, methods in undefined.items()]
 
 
@@ -89,9 +85,7 @@ def overall_table(run: Run) -> Table:
         title += ": the last model on the test items of all sessions, pooled"
         drops = forgetting(run).groupby("method")["forgetting"].agg(mean_and_spread)
         cells["Forgetting ↓"] = drops.reindex(cells.index).fillna(DASH)
-        notes.append(
-            f"Forgetting is {DASH} without earlier sessions, or where a session's SRCC is undefined."
-        )
+        notes.append(f"Forgetting is {DASH} without earlier sessions, or where a session's SRCC is undefined.")
     if "visited" in run.predictions:
         viewing = (
             run.predictions.groupby(["method", "seed"])[["visited", "encoded", "fault_in_view"]]
@@ -102,9 +96,7 @@ def overall_table(run: Run) -> Table:
         cells["Encoded"] = viewing["encoded"].mean().map("{:.1f}".format).replace("nan", "")
         if run.predictions["fault_in_view"].notna().any():
             cells["Fault in view ↑"] = viewing["fault_in_view"].agg(mean_and_spread).replace(DASH, "")
-        notes.append(
-            "Visited and encoded count viewports an item; each viewing rule also encodes the global view."
-        )
+        notes.append("Visited and encoded count viewports an item; each viewing rule also encodes the global view.")
     cells = _add_published(run, cells, notes)
     adapted = {name: method["adapted"] for name, method in run.record["methods"].items() if method["adapted"]}
     notes += [f"† {name} is adapted: {how}." for name, how in adapted.items() if name in cells.index]
@@ -135,12 +127,7 @@ def session_srcc(run: Run) -> pd.DataFrame:
 def session_matrix(scores: pd.DataFrame) -> pd.DataFrame:
     """One method's mean over seeds; rows are 'after', in the order of learning."""
     order = scores["after"].unique()
-    return (
-        scores.groupby(["after", "session"])["srcc"]
-        .mean(skipna=False)
-        .unstack()
-        .reindex(index=order, columns=order)
-    )
+    return scores.groupby(["after", "session"])["srcc"].mean(skipna=False).unstack().reindex(index=order, columns=order)
 
 
 def forgetting(run: Run) -> pd.DataFrame:
@@ -154,16 +141,12 @@ def forgetting(run: Run) -> pd.DataFrame:
 
 
 def matrix_table(run: Run) -> Table:
-    matrices = {
-        method: session_matrix(scores) for method, scores in session_srcc(run).groupby("method", sort=False)
-    }
+    matrices = {method: session_matrix(scores) for method, scores in session_srcc(run).groupby("method", sort=False)}
     cells = pd.concat(matrices, names=["method", "after"]).map(
         lambda value: DASH if np.isnan(value) else f"{value:.3f}"
     )
     notes = (
-        [f"{DASH} undefined: constant predictions, or fewer than 3 items."]
-        if (cells == DASH).any(axis=None)
-        else []
+        [f"{DASH} undefined: constant predictions, or fewer than 3 items."] if (cells == DASH).any(axis=None) else []
     )
     return Table(
         "matrix",
@@ -174,9 +157,7 @@ def matrix_table(run: Run) -> Table:
 
 
 def cost_table(run: Run) -> Table:
-    costs = run.results.groupby("method", sort=False)[
-        ["parameters", "seconds", "stored_bytes", "paper_bytes"]
-    ].mean()
+    costs = run.results.groupby("method", sort=False)[["parameters", "seconds", "stored_bytes", "paper_bytes"]].mean()
     cells = {
         "Trained parameters (M)": (costs["parameters"] / 1e6).map("{:.3f}".format),
         "Training time (s)": costs["seconds"].map("{:.1f}".format),
@@ -199,17 +180,13 @@ def cross_tables(run: Run) -> Iterator[Table]:
                 *dash_notes(summary),
             ]
             cells = metric_cells(summary).drop(columns=HEADINGS["rl2e"])
-            if published := read_yaml(CONF / "published.yaml")["cross"].get(
-                f"{trained_on['name']} to {data['name']}"
-            ):
+            if published := read_yaml(CONF / "published.yaml")["cross"].get(f"{trained_on['name']} to {data['name']}"):
                 notes.append(
                     "Published for RL-ScanIQA, trained on one set and tested on the other: SRCC {}, PLCC {}.".format(
                         *published
                     )
                 )
-            yield Table(
-                f"cross-{data['name']}", f"Across sets: {trained_on['name']} to {data['name']}", cells, notes
-            )
+            yield Table(f"cross-{data['name']}", f"Across sets: {trained_on['name']} to {data['name']}", cells, notes)
 
 
 def tables_of(run: Run) -> list[Table]:
@@ -219,6 +196,5 @@ def tables_of(run: Run) -> list[Table]:
         tables += [matrix_table(run), cost_table(run)]
     about = provenance(run)
     return [
-        Table(table.key, table.title, table.cells, [about, *table.notes])
-        for table in (*tables, overall_table(run))
+        Table(table.key, table.title, table.cells, [about, *table.notes]) for table in (*tables, overall_table(run))
     ]

@@ -10,9 +10,7 @@ from vrqa.sphere.geometry import GRID, wrap_yaw
 COLOURS = [(230, 159, 0), (86, 180, 233), (0, 200, 140), (240, 228, 66), (213, 94, 0), (204, 121, 167)]
 
 
-def draw_scanpaths(
-    panorama: np.ndarray, paths: np.ndarray, attention: np.ndarray | None = None
-) -> np.ndarray:
+def draw_scanpaths(panorama: np.ndarray, paths: np.ndarray, attention: np.ndarray | None = None) -> np.ndarray:
     """Draw (K, T) paths on a copy of an ERP frame. A disc's area shows the assessor's (K, T) attention."""
     picture = panorama.copy()
     height, width = picture.shape[:2]

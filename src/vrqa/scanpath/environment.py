@@ -57,9 +57,7 @@ class World:
             packed = torch.from_numpy(frozen_encoder(views, spec).encode(pixels[None]))[None]
         else:
             if Path(data).suffix.lower() in PICTURE_SUFFIXES | VIDEO_SUFFIXES:
-                self.items = make_dataset(
-                    "", pd.DataFrame({"path": [data], "mos": 0}), Path.cwd(), "", data
-                ).items
+                self.items = make_dataset("", pd.DataFrame({"path": [data], "mos": 0}), Path.cwd(), "", data).items
             else:
                 self.items = load_dataset(data).items
             packed = cached_clips(self.items, views, spec, pick_device()).take(np.arange(len(self.items)))
@@ -80,13 +78,9 @@ class World:
             visited=spaces.MultiBinary(CANDIDATES),
         )
 
-    def reset(
-        self, count: int, rng: np.random.Generator, options: dict[str, Any] | None = None
-    ) -> Observation:
+    def reset(self, count: int, rng: np.random.Generator, options: dict[str, Any] | None = None) -> Observation:
         scene = (options or {}).get("scene")
-        self.walkers.start(
-            rng.integers(len(self.overview), size=count) if scene is None else np.full(count, scene)
-        )
+        self.walkers.start(rng.integers(len(self.overview), size=count) if scene is None else np.full(count, scene))
         return self.observe()
 
     def observe(self) -> Observation:
@@ -106,8 +100,7 @@ class World:
         rewards = walkers.look(actions)
         if walkers.finished and self.final_reward:
             rewards += [
-                self.final_reward(int(scene), path)
-                for scene, path in zip(walkers.scenes, walkers.paths, strict=True)
+                self.final_reward(int(scene), path) for scene, path in zip(walkers.scenes, walkers.paths, strict=True)
             ]
         return rewards
 
@@ -117,9 +110,7 @@ class World:
             panorama = resize(self.panorama, *size)
         else:
             item = self.items.iloc[self.walkers.scenes[walker]]
-            panorama = turn(
-                next(open_media(Path(item["file"])).frames([0], size)), item["yaw"], item["pitch"]
-            )
+            panorama = turn(next(open_media(Path(item["file"])).frames([0], size)), item["yaw"], item["pitch"])
         return draw_scanpaths(panorama, self.walkers.paths[walker, None, : self.walkers.taken])
 
 
@@ -132,9 +123,7 @@ class ViewportEnv(gymnasium.Env[Observation, Any]):
         self.world, self.render_mode = World(**world), render_mode
         self.observation_space, self.action_space = self.world.observation_space, self.world.action_space
 
-    def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[Observation, dict]:
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Observation, dict]:
         super().reset(seed=seed)
         return _first(self.world.reset(1, self.np_random, options)), {}
 
@@ -164,9 +153,7 @@ class ViewportVectorEnv(VectorEnv):
         self.observation_space = batch_space(self.single_observation_space, num_envs)
         self.action_space = batch_space(self.single_action_space, num_envs)
 
-    def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[Observation, dict]:
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Observation, dict]:
         super().reset(seed=seed)
         return self.world.reset(self.num_envs, self.np_random, options), {}
 

@@ -30,9 +30,7 @@ def augmentation_loss(clean: Tensor, weak: Tensor, mild: Tensor, strong: Tensor,
     """Consistency, triplet and cross-rank terms on (clips,) predictions."""
     hinges = ((clean, mild, 0.02), (mild, strong, 0.10), (clean, strong, 0.12))
     triplet = sum(F.relu(margin - better + worse).mean() for better, worse, margin in hinges)
-    return (
-        0.2 * F.mse_loss(weak, clean) + 0.3 * triplet + 0.2 * pair_losses(mild[:, None], mild, scores).mean()
-    )
+    return 0.2 * F.mse_loss(weak, clean) + 0.3 * triplet + 0.2 * pair_losses(mild[:, None], mild, scores).mean()
 
 
 class ScanLearner(Learner):
@@ -100,9 +98,7 @@ class ScanLearner(Learner):
         loss = loss + self.options.rank * pair_losses(predicted[:, None], predicted, scores).mean()
         if self.options.augmentation and self.course.augmented:
             surveys = (Survey.unpack(clips.take(items)) for clips in self.course.augmented.values())
-            weak, mild, strong = (
-                _unit(assessor(assessor.project(survey), paths)[0]).mean(1) for survey in surveys
-            )
+            weak, mild, strong = (_unit(assessor(assessor.project(survey), paths)[0]).mean(1) for survey in surveys)
             loss = loss + self.options.augmentation * augmentation_loss(predicted, weak, mild, strong, scores)
         return loss
 
@@ -112,9 +108,7 @@ class ScanLearner(Learner):
         clips, count, steps = paths.shape
         walkers = Walkers(survey.entropy.cpu().numpy(), survey.similarity.cpu().numpy(), weights, steps)
         walkers.start(np.arange(clips).repeat(count))
-        stepwise = np.stack(
-            [walkers.look(viewports) for viewports in paths.flatten(0, 1).T.cpu().numpy()], axis=1
-        )
+        stepwise = np.stack([walkers.look(viewports) for viewports in paths.flatten(0, 1).T.cpu().numpy()], axis=1)
         rewards = torch.from_numpy(stepwise).to(path_scores).view(paths.shape)
         ramp = min(1, self.epoch / (TASK_RAMP_SHARE * self.recipe.training.epochs))
         rewards[..., -1] += set_reward(paths, weights) + ramp * task_reward(path_scores, scores, weights)

@@ -34,9 +34,7 @@ def _chosen(walk: Walk) -> Tensor:
 def collect(walk: Walk, rewards: Tensor) -> Episodes:
     advantages = generalised_advantages(rewards, walk.values)
     returns = advantages + walk.values
-    if (
-        advantages.shape[1] > 1
-    ):  # paths of one picture are each other's baseline, which removes its difficulty
+    if advantages.shape[1] > 1:  # paths of one picture are each other's baseline, which removes its difficulty
         advantages = advantages - advantages.mean(1, keepdim=True)
     advantages = (advantages - advantages.mean()) / (advantages.std(correction=0) + 1e-8)
     return Episodes(walk.paths, _chosen(walk), advantages, returns)

@@ -16,9 +16,7 @@ def viewing_statistics(head: ScanHead, clips: Clips, items: pd.DataFrame) -> dic
     paths = torch.cat([head.trace(clips.take(batch))[0].cpu() for batch in batches])
     shares = np.full(len(items), np.nan)
     for index, item in enumerate(items.itertuples()):
-        if (
-            not np.isnan(item.fault_yaw) and item.yaw == item.pitch == 0
-        ):  # else the frame was turned away from it
+        if not np.isnan(item.fault_yaw) and item.yaw == item.pitch == 0:  # else the frame was turned away from it
             fault = np.array([item.fault_yaw, item.fault_pitch])
             shares[index] = np.array([in_view(centre, fault, GRID_FOV_DEG) for centre in GRID])[
                 paths[index].numpy()

@@ -7,9 +7,7 @@ an equirectangular (ERP) frame. Vectors are (forward, right, up). Pixel centres 
 import numpy as np
 from numpy.typing import ArrayLike
 
-GRID = np.array(
-    [(-157.5 + 45 * column, pitch) for pitch in (67.5, 22.5, -22.5, -67.5) for column in range(8)]
-)
+GRID = np.array([(-157.5 + 45 * column, pitch) for pitch in (67.5, 22.5, -22.5, -67.5) for column in range(8)])
 """(32, 2) yaw and pitch of RL-ScanIQA's candidate viewports, row by row from the top left."""
 GRID_FOV_DEG = 90.0
 CUBE = np.array([(0, 0), (90, 0), (180, 0), (-90, 0), (0, 90), (0, -90)], dtype=float)

@@ -20,9 +20,7 @@ def resize(frame: np.ndarray, width: int, height: int) -> np.ndarray:
     return cv2.resize(frame, (width, height), interpolation=cv2.INTER_AREA if shrinks else cv2.INTER_CUBIC)
 
 
-def _source_pixels(
-    rays: np.ndarray, pitch_deg: float, height: int, width: int
-) -> tuple[np.ndarray, np.ndarray]:
+def _source_pixels(rays: np.ndarray, pitch_deg: float, height: int, width: int) -> tuple[np.ndarray, np.ndarray]:
     """Where the rays of a camera at yaw 0 land. Any other yaw only shifts the columns."""
     yaw, pitch = angles((rays.reshape(-1, 3) @ rotation(0, pitch_deg).T).reshape(rays.shape))
     rows = ((0.5 - pitch / 180) * height - 0.5).clip(0, height - 1)  # latitude must not wrap
@@ -33,9 +31,7 @@ _kept_erp_rays = lru_cache(maxsize=2)(erp_rays)
 
 
 @lru_cache(maxsize=8)
-def _turn_grid(
-    pitch_deg: float, size: tuple[int, int], source: tuple[int, int]
-) -> tuple[np.ndarray, np.ndarray]:
+def _turn_grid(pitch_deg: float, size: tuple[int, int], source: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
     return _source_pixels(_kept_erp_rays(*size), pitch_deg, *source)
 
 
@@ -55,9 +51,7 @@ def _sample(
     return cv2.remap(frame, columns, grid[1], cv2.INTER_LINEAR, dst=out, borderMode=cv2.BORDER_WRAP)
 
 
-def turn(
-    frame: np.ndarray, yaw_deg: float, pitch_deg: float, size: tuple[int, int] | None = None
-) -> np.ndarray:
+def turn(frame: np.ndarray, yaw_deg: float, pitch_deg: float, size: tuple[int, int] | None = None) -> np.ndarray:
     """Bring (yaw, pitch) to the centre of the frame; `size` is the result's (height, width)."""
     source = (frame.shape[0], frame.shape[1])
     if yaw_deg == pitch_deg == 0 and size in (None, source):

@@ -38,9 +38,7 @@ class PictureMaker:
         if (mask := fault.mask(self.settings)) is not None:
             picture = blend(self.reference, picture, mask)
         path.write_bytes(cv2.imencode(self.suffix, cv2.cvtColor(picture, cv2.COLOR_RGB2BGR))[1])
-        return [
-            {"mos": label(vmaf(self.reference_views, _luma_views(picture, GRID)), self.settings.worst_share)}
-        ]
+        return [{"mos": label(vmaf(self.reference_views, _luma_views(picture, GRID)), self.settings.worst_share)}]
 
 
 class VideoMaker:
@@ -55,9 +53,7 @@ class VideoMaker:
         self.times = np.arange(CLIP_SECONDS * settings.fps) / settings.fps
         pan = rng.uniform(-180, 180) + rng.uniform(-1, 1) * settings.max_pan_deg_per_s * self.times
         sway = settings.sway_deg * np.sin(self.times * rng.uniform(0.5, 1.5))
-        self.reference = [
-            turn(source, yaw, pitch, (width // 2, width)) for yaw, pitch in zip(pan, sway, strict=True)
-        ]
+        self.reference = [turn(source, yaw, pitch, (width // 2, width)) for yaw, pitch in zip(pan, sway, strict=True)]
         yaws = wrap_yaw(rng.uniform(-180, 180) + np.array([0, rng.uniform(120, 180)]))
         self.starts = np.stack([yaws, rng.uniform(-10, 5, 2)], axis=1).round(1)
         self.reference_views = self._seen(self.reference[:: settings.fps])
@@ -66,9 +62,7 @@ class VideoMaker:
         """Views in the order second, start, viewer."""
         turning = np.array([(-1, 0), (1, 0)]) * self.settings.gaze_deg_per_s
         gazes = ((self.starts[:, None] + turning * second).reshape(-1, 2) for second in range(CLIP_SECONDS))
-        return np.concatenate(
-            [_luma_views(frame, gaze) for frame, gaze in zip(each_second, gazes, strict=True)]
-        )
+        return np.concatenate([_luma_views(frame, gaze) for frame, gaze in zip(each_second, gazes, strict=True)])
 
     def _write(self, fault: Fault, path: Path) -> None:
         start, end = (self.settings.fps * second for second in fault.seconds or (0, CLIP_SECONDS))

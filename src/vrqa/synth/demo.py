@@ -21,9 +21,7 @@ def write_scenes(folder: Path, per_category: int, width: int) -> None:
         (folder / category).mkdir(parents=True, exist_ok=True)
         for index in range(per_category):
             scene = render_scene(category, index, width)
-            Image.fromarray(scene).save(
-                folder / category / f"{category.lower()}{index}.png", compress_level=1
-            )
+            Image.fromarray(scene).save(folder / category / f"{category.lower()}{index}.png", compress_level=1)
 
 
 def demo_manifest(kind: str) -> Path:

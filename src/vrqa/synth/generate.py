@@ -46,14 +46,10 @@ def generate(panoramas: Path, out: Path, settings: SynthSettings) -> Path:
         raise VrqaError(f"{out} lies inside {panoramas}, where its files would be taken for panoramas")
     categories = find_panoramas(panoramas, settings.base_category)
     names = pd.Series({path: f"{category}/{path.stem}" for path, category in categories.items()})
-    raise_together(
-        "panoramas of one category need different names", list(map(str, names.index[names.duplicated()]))
-    )
+    raise_together("panoramas of one category need different names", list(map(str, names.index[names.duplicated()])))
     _claim(out, settings, digest({names[path]: file_digest(path) for path in categories}))
 
-    sessions = sorted(
-        {name for name in categories.values() if name.lower() != settings.base_category.lower()}
-    )
+    sessions = sorted({name for name in categories.values() if name.lower() != settings.base_category.lower()})
     mixes = {name: settings.mixes[index % len(settings.mixes)] for index, name in enumerate(sessions)}
     everything = sorted({name for mix in settings.mixes for name in mix})
 
@@ -62,17 +58,13 @@ def generate(panoramas: Path, out: Path, settings: SynthSettings) -> Path:
         record = out / f"{name}.json"
         if not record.exists():
             rng = np.random.default_rng(stable_seed(settings.seed, name))
-            maker = (VideoMaker if settings.media == "video" else PictureMaker)(
-                read_panorama(panorama), settings, rng
-            )
+            maker = (VideoMaker if settings.media == "video" else PictureMaker)(read_panorama(panorama), settings, rng)
             record.parent.mkdir(exist_ok=True)
             shared = {"source": place_of(panorama, settings), "category": category, "labels": LABELS}
             rows = []
             for index, fault in enumerate(draw_faults(mixes.get(category, everything), settings, rng)):
                 path = f"{name}_{index:02d}{maker.suffix}"
-                rows += [
-                    {"path": path} | row | shared | fault.columns() for row in maker.make(fault, out / path)
-                ]
+                rows += [{"path": path} | row | shared | fault.columns() for row in maker.make(fault, out / path)]
             write_json(record, rows)
         return read_json(record)
 
@@ -87,6 +79,4 @@ def _claim(out: Path, settings: SynthSettings, panoramas_digest: str) -> None:
     if not record.exists() and not any(out.glob("*")):
         write_json(record, content)
     elif not record.exists() or read_json(record) != content:
-        raise VrqaError(
-            f"{out} holds other files, or a set with other settings or panoramas; choose a new folder"
-        )
+        raise VrqaError(f"{out} holds other files, or a set with other settings or panoramas; choose a new folder")

@@ -55,18 +55,12 @@ def render_scene(category: str, index: int, width: int) -> np.ndarray:
             (int(rng.integers(width)), int(rng.normal(0.5, 0.08) * height)),
             tint(style.things, 35),
         )
-        across, up = (
-            (rng.uniform(0.01, [0.06, 0.16] if is_box else [0.05, 0.05]) * height + 1).astype(int).tolist()
-        )
+        across, up = (rng.uniform(0.01, [0.06, 0.16] if is_box else [0.05, 0.05]) * height + 1).astype(int).tolist()
         for x in (centre[0] - width, centre[0], centre[0] + width):
             if is_box:
-                cv2.rectangle(
-                    scene, (x - across, centre[1] - up), (x + across, centre[1] + up // 3), colour, -1
-                )
+                cv2.rectangle(scene, (x - across, centre[1] - up), (x + across, centre[1] + up // 3), colour, -1)
                 for y in range(centre[1] - up + 2, centre[1], max(4, height // 40)):
-                    cv2.line(
-                        scene, (x - across + 2, y), (x + across - 2, y), [1.5 * value for value in colour]
-                    )
+                    cv2.line(scene, (x - across + 2, y), (x + across - 2, y), [1.5 * value for value in colour])
             else:
                 cv2.ellipse(scene, (x, centre[1]), (across, up), 0, 0, 360, colour, -1, cv2.LINE_AA)
     texture = 20 * _fractal_noise(height, style.roughness, rng) * (4 * rows - 1).clip(0, 1)

@@ -41,6 +41,4 @@ class SynthSettings(Spec):
 
 def synth_settings(kind: str, overrides: dict[str, object]) -> SynthSettings:
     """conf/synth/video.yaml holds every value; the other kinds state how they differ."""
-    return SynthSettings.build(
-        read_yaml(CONF / "synth/video.yaml"), read_yaml(find_conf("synth", kind)), overrides
-    )
+    return SynthSettings.build(read_yaml(CONF / "synth/video.yaml"), read_yaml(find_conf("synth", kind)), overrides)

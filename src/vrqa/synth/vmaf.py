@@ -29,9 +29,7 @@ def vmaf(reference: np.ndarray, distorted: np.ndarray) -> np.ndarray:
 def _run_filter(reference: np.ndarray, distorted: np.ndarray, log: Path) -> weakref.ref:
     _, height, width = reference.shape
     graph = av.filter.Graph()
-    inputs = [
-        graph.add_buffer(width=width, height=height, format="yuv420p", time_base=Fraction(1)) for _ in "dr"
-    ]
+    inputs = [graph.add_buffer(width=width, height=height, format="yuv420p", time_base=Fraction(1)) for _ in "dr"]
     measure = graph.add("libvmaf", model=MODEL, log_fmt="json", log_path=str(log))
     for pad, source in enumerate(inputs):
         source.link_to(measure, 0, pad)

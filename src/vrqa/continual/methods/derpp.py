@@ -28,8 +28,6 @@ class DERpp(Learner):
         for weight, target in ((self.options.alpha, "predictions"), (self.options.beta, "scores")):
             if weight and len(self.memory):
                 old = self.memory.draw(self.recipe.memory.batch)
-                loss = loss + weight * F.mse_loss(
-                    self.model.head(self.features(old["clips"]))[0], old[target]
-                )
+                loss = loss + weight * F.mse_loss(self.model.head(self.features(old["clips"]))[0], old[target])
         self.memory.offer(clips=batch.clips, scores=batch.scores, predictions=batch.mean)
         return loss

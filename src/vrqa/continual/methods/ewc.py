@@ -12,9 +12,7 @@ class EWC(Anchored):
     def end_session(self) -> None:
         items = self.session.train
         for place, score in enumerate(self.scores_of(items)):
-            self.importance += self._fisher(self.course.clips.take(items[place : place + 1]), score) / len(
-                items
-            )
+            self.importance += self._fisher(self.course.clips.take(items[place : place + 1]), score) / len(items)
 
     @torch.enable_grad()
     def _fisher(self, clip: Tensor, score: Tensor) -> Tensor:

@@ -26,9 +26,7 @@ def graph_loss(features: Tensor, scores: Tensor, old_count: int) -> Tensor:
     angles = (unit @ unit.T).clamp(-1 + 1e-7, 1 - 1e-7).arccos()
     gaps = (scores[:, None] - scores).abs()
     halves = (slice(0, old_count), slice(old_count, None))
-    blocks = (
-        _divergence(angles[rows, columns], gaps[rows, columns]) for rows in halves for columns in halves
-    )
+    blocks = (_divergence(angles[rows, columns], gaps[rows, columns]) for rows in halves for columns in halves)
     return sum(blocks, _divergence(angles, gaps))
 
 
@@ -63,17 +61,11 @@ class MAGR(Learner):
         if not len(self.memory):
             return 0.0
         old, current = self.memory.draw(self.recipe.memory.batch), batch.features.mean(1)
-        projector = F.mse_loss(
-            self.project(self.previous.eval().features(batch.clips).mean(1)), current.detach()
-        )
+        projector = F.mse_loss(self.project(self.previous.eval().features(batch.clips).mean(1)), current.detach())
         replayed = self.project(old["features"])
-        graph = graph_loss(
-            torch.cat([replayed, current]), torch.cat([old["scores"], batch.scores]), len(replayed)
-        )
+        graph = graph_loss(torch.cat([replayed, current]), torch.cat([old["scores"], batch.scores]), len(replayed))
         return (
-            self.task_loss(self.model.head(replayed[:, None]), old["scores"])
-            + projector
-            + self.options.graph * graph
+            self.task_loss(self.model.head(replayed[:, None]), old["scores"]) + projector + self.options.graph * graph
         )
 
     def end_session(self) -> None:

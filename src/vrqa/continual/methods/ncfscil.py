@@ -23,9 +23,7 @@ class NCFSCIL(Learner):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self.memory = clip_memory(self)
-        self.register_buffer(
-            "prototypes", torch.linalg.qr(torch.randn(self.model.width, self.options.bins)).Q.T
-        )
+        self.register_buffer("prototypes", torch.linalg.qr(torch.randn(self.model.width, self.options.bins)).Q.T)
 
     def trains(self, parameter: nn.Parameter) -> bool:
         """After the first session, only the backbone's last block and the head."""
@@ -43,9 +41,7 @@ class NCFSCIL(Learner):
             return self.options.alpha * self.prototype_loss(batch.features, batch.scores)
         old = self.memory.draw(self.recipe.memory.batch)
         features = self.features(old["clips"])
-        pull = self.prototype_loss(
-            torch.cat([batch.features, features]), torch.cat([batch.scores, old["scores"]])
-        )
+        pull = self.prototype_loss(torch.cat([batch.features, features]), torch.cat([batch.scores, old["scores"]]))
         return self.task_loss(self.model.head(features), old["scores"]) + self.options.alpha * pull
 
     def end_session(self) -> None:

@@ -26,9 +26,7 @@ class SI(Anchored):
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         self._before = self.weights()
         gradient = flat(torch.zeros_like(w) if w.grad is None else w.grad for w in self.model.parameters())
-        self._task_gradient = gradient - 2 * self.options.strength * self.importance * (
-            self._before - self.anchor
-        )
+        self._task_gradient = gradient - 2 * self.options.strength * self.importance * (self._before - self.anchor)
         nn.utils.clip_grad_value_(self.model.parameters(), 1.0)
 
     @torch.no_grad()

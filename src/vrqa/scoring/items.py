@@ -1,0 +1,34 @@
+"""Scoring the rows of a manifest."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from vrqa.errors import VrqaError, raise_together
+from vrqa.media.files import open_media
+from vrqa.media.layout import declared_stereo
+from vrqa.progress import progress
+from vrqa.scoring.rating import Assessment, Viewing
+from vrqa.scoring.scorer import Scorer
+
+
+def assess_items(scorer: Scorer, items: pd.DataFrame, detect: bool = False) -> list[Assessment]:
+    """As a benchmark reads them or, with `detect`, as `vrqa score` would where the manifest states no projection."""
+    assessments, problems = [], []
+    for item in progress(items.itertuples(), "Scoring", len(items)):
+        viewing = Viewing(item.yaw, item.pitch, None if np.isnan(item.duration) else item.duration)
+        try:
+            if detect and not item.states_projection:
+                layout: tuple[str | None, str | None] = (None, None)
+            else:
+                layout = (item.projection, declared_stereo(open_media(Path(item.file))))
+            assessment = scorer.assess(item.file, *layout, viewing)[0]
+            assessments.append(replace(assessment, views=[], frame=np.empty(0)))
+        except VrqaError as error:
+            problems.append(
+                f"item {item.item}: {str(error).replace('set --projection', 'fill in its projection column')}"
+            )
+    raise_together("some files cannot be scored", problems)
+    return assessments

@@ -1,0 +1,91 @@
+"""When and where the shipped models look."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from vrqa.media.layout import Eyes
+from vrqa.sphere.geometry import spiral, wrap_yaw
+from vrqa.sphere.sampling import viewports
+
+SPHERE_SIZE = (4096, 2048)
+PIXELS_PER_DEGREE = SPHERE_SIZE[0] / 360
+DIRECTIONS = 64
+MAX_PITCH_DEG = 70
+FLAT_SHORT_SIDE = (500, 1080)
+MOMENTS_PER_CYCLE, CYCLE_SECONDS, MAX_CYCLES = 8, 15, 40
+AFTER_KEY_FRAME_S = 0.3  # a key frame is coded better than the frames that follow it
+
+
+@dataclass(frozen=True)
+class Moment:
+    time: float
+    frame: np.ndarray
+    centres: np.ndarray  # (views, 2) yaw and pitch
+    views: np.ndarray  # (views, size, size, 3)
+
+
+def field_of_view(size: int) -> float:
+    """Of a view with PIXELS_PER_DEGREE at its centre."""
+    return 2 * math.degrees(math.atan(math.radians(size / 2 / PIXELS_PER_DEGREE)))
+
+
+def anchor_yaw(frame: np.ndarray) -> float:
+    """Where the panorama is brightest on the whole. Views laid out from here turn with the content."""
+    columns = frame[::8].mean(axis=(0, 2))
+    return -float(np.angle(np.fft.rfft(columns)[1], deg=True))
+
+
+def moment_times(eyes: Eyes, duration: float, fast: bool) -> list[float]:
+    if not duration:
+        return [0.0]
+    count = MOMENTS_PER_CYCLE * min(MAX_CYCLES, max(1, round(duration / CYCLE_SECONDS)))
+    times = (np.arange(count) + 0.5) * duration / count
+    if fast:
+        keys = np.array([time for time in eyes.key_times if time < duration] or [0.0])
+        starts = keys[(np.searchsorted(keys, times, side="right") - 1).clip(0)]
+        times = np.minimum(times, starts + AFTER_KEY_FRAME_S)
+    return times.tolist()
+
+
+def flat_size(eyes: Eyes) -> tuple[int, int]:
+    short = min(eyes.width, eyes.height)
+    zoom = np.clip(short, *FLAT_SHORT_SIDE) / short
+    return round(eyes.width * zoom), round(eyes.height * zoom)
+
+
+def _tiles(frame: np.ndarray, size: int) -> tuple[np.ndarray, list[np.ndarray]]:
+    """As many whole tiles as fit, about the centre, with their angles at PIXELS_PER_DEGREE."""
+    height, width = frame.shape[:2]
+    tops, lefts = (range(side % size // 2, side - size + 1, size) for side in (height, width))
+    offsets = [(left + (size - width) / 2, (height - size) / 2 - top) for top in tops for left in lefts]
+    focal = math.degrees(PIXELS_PER_DEGREE)
+    tiles = [frame[top : top + size, left : left + size] for top in tops for left in lefts]
+    return np.degrees(np.arctan(np.array(offsets) / focal)), tiles
+
+
+def look_around(eyes: Eyes, size: int, duration: float, fast: bool = False) -> Iterator[Moment]:
+    """A picture gets every direction. A video deals them out over each cycle of moments; both eyes take turns."""
+    times = moment_times(eyes, duration, fast)
+    times = times * eyes.count if len(times) == 1 else times
+    turns = min(len(times), MOMENTS_PER_CYCLE)
+    is_flat, lattice = eyes.layout.is_flat, spiral(DIRECTIONS, MAX_PITCH_DEG)
+    frames = eyes.frames(
+        times, flat_size(eyes) if is_flat else SPHERE_SIZE, [index % eyes.count for index in range(len(times))]
+    )
+    for index, (time, frame) in enumerate(zip(times, frames, strict=True)):
+        if is_flat:
+            centres, tiles = _tiles(frame, size)
+            stride = min(turns, -(-len(tiles) * turns // DIRECTIONS))
+            yield Moment(time, frame, centres[index % stride :: stride], np.stack(tiles[index % stride :: stride]))
+            continue
+        if index == 0 and eyes.layout.projection == "180":
+            lattice[:, 0] *= (90 - field_of_view(size) / 2) / 180
+        elif index == 0:
+            lattice[:, 0] = wrap_yaw(lattice[:, 0] + anchor_yaw(frame))
+        # Shifting each row of eight spreads every turn's views in both yaw and pitch.
+        order = np.arange(DIRECTIONS)
+        centres = lattice[(order + 3 * (order // MOMENTS_PER_CYCLE)) % turns == index % turns]
+        yield Moment(time, frame, centres, viewports(frame, centres, field_of_view(size), size))

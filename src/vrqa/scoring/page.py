@@ -1,0 +1,92 @@
+"""The self-contained page of `vrqa score --report`."""
+
+import base64
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import cv2
+import jinja2
+import numpy as np
+
+from vrqa.models.specs import Scale
+from vrqa.scoring.looking import PIXELS_PER_DEGREE
+from vrqa.scoring.raters import KEPT_PICTURES
+from vrqa.scoring.rating import Rating, View
+from vrqa.sphere.geometry import direction, erp_rays
+from vrqa.sphere.sampling import resize
+from vrqa.storage import write_text
+
+RAMP = np.array([(165, 0, 38), (244, 109, 67), (255, 235, 160), (116, 173, 209), (49, 54, 149)])  # scores 1 to 5
+MAP_SHAPE = (90, 180)
+SMOOTHING_DEG = 9
+CHART = (900, 160)
+
+
+def _jpeg(pixels: np.ndarray) -> str:
+    encoded = cv2.imencode(".jpg", cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR), [cv2.IMWRITE_JPEG_QUALITY, 92])[1]
+    return "data:image/jpeg;base64," + base64.b64encode(encoded).decode()
+
+
+def _place(view: View, rating: Rating) -> tuple[float, float]:
+    """A view's centre, as shares of the poster's width and height."""
+    if rating.projection != "flat":
+        return (view.yaw or 0) / 360 + 0.5, 0.5 - (view.pitch or 0) / 180
+    right, up = np.tan(np.radians([view.yaw or 0, view.pitch or 0])) * np.degrees(PIXELS_PER_DEGREE)
+    return 0.5 + right / rating.frame_size[0], 0.5 - up / rating.frame_size[1]
+
+
+def quality_map(rating: Rating, scale: Scale) -> np.ndarray:
+    """The poster in grey, tinted by the scores of the nearest views over the whole clip."""
+    scores = scale.to_training(np.array([view.score for view in rating.views]))
+    if rating.projection == "flat":
+        rows, columns = ((np.arange(count) + 0.5) / count for count in MAP_SHAPE)
+        x, y = np.array([_place(view, rating) for view in rating.views]).T
+        closeness = -((columns[None, :, None] - x) ** 2 + (rows[:, None, None] - y) ** 2) / (2 * 0.06**2)
+    else:
+        centres = direction(*np.array([(view.yaw, view.pitch) for view in rating.views]).T).astype(np.float32)
+        closeness = erp_rays(*MAP_SHAPE) @ centres.T / np.float32(np.radians(SMOOTHING_DEG) ** 2)
+    weights = np.exp(closeness - closeness.max(2, keepdims=True))
+    smooth = weights @ scores / weights.sum(2)
+    tint = np.stack([np.interp(smooth, range(1, 6), channel) for channel in RAMP.T], axis=2).astype(np.uint8)
+    grey = cv2.cvtColor(cv2.cvtColor(rating.poster, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)
+    picture = cv2.addWeighted(grey, 0.5, resize(tint, grey.shape[1], grey.shape[0]), 0.5, 0)
+    if rating.projection == "180":
+        picture[:, : picture.shape[1] // 4] = picture[:, -(picture.shape[1] // 4) :] = 0
+    return picture
+
+
+def _section(rating: Rating, scale: Scale) -> dict[str, Any]:
+    has_directions = rating.worst.yaw is not None
+    pictured = sorted(
+        (view for view in rating.views if view.pixels is not None), key=lambda view: scale.to_training(view.score)
+    )
+    end = max(rating.timeline) + min(rating.timeline) or 1
+    return {
+        "rating": rating,
+        "map": _jpeg(quality_map(rating, scale) if has_directions else rating.poster),
+        "has_directions": has_directions,
+        "worst": [(view, _jpeg(np.asarray(view.pixels)), _place(view, rating)) for view in pictured[:KEPT_PICTURES]],
+        "end": end,
+        "points": [
+            (
+                round(time / end * CHART[0], 1),
+                round(float(np.clip(5 - scale.to_training(score), 0, 4)) / 4 * CHART[1], 1),
+                time,
+                score,
+            )
+            for time, score in rating.timeline.items()
+        ],
+    }
+
+
+def write_page(path: Path, ratings: Sequence[Rating], failures: Sequence[str], scale: Scale, model: str) -> None:
+    template = jinja2.Template(Path(__file__).with_suffix(".html").read_text(encoding="utf-8"), autoescape=True)
+    sections = [_section(rating, scale) for rating in ratings]
+    ticks = [scale.from_training(score) for score in range(1, 6)]
+    write_text(
+        path,
+        template.render(
+            sections=sections, failures=failures, model=model, ticks=ticks, ramp=RAMP.tolist(), chart=CHART
+        ),
+    )

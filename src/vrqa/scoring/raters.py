@@ -1,0 +1,197 @@
+"""The two kinds of model that score files: the shipped ones, and any benchmark's checkpoint."""
+
+import heapq
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from vrqa.data.views import decode_size, render, sample_times, spread_shares
+from vrqa.errors import VrqaError
+from vrqa.media.layout import Eyes
+from vrqa.models.belief import LinearBelief
+from vrqa.models.checkpoint import empty_model, read_description, reading_tensors, write_checkpoint
+from vrqa.models.encoder import Encoder
+from vrqa.models.quality import frozen_encoder
+from vrqa.models.ridge import RidgeHead, StreamingRidge
+from vrqa.models.scan import ScanHead, frame_of_step
+from vrqa.models.specs import EncoderSpec, Scale
+from vrqa.models.survey import CANDIDATES, SurveyEncoder
+from vrqa.scoring.looking import look_around
+from vrqa.scoring.rating import Assessment, View, Viewing
+from vrqa.spec import Spec
+from vrqa.sphere.geometry import GRID
+
+WEIGHTS = Path(__file__).parent / "weights"
+SHIPPED = ("default", "accurate")
+KEPT_PICTURES = 4
+CORRECTION = "correction."
+
+
+class ViewSpec(Spec):
+    size: int = Field(ge=32, le=500)
+    encoder: EncoderSpec
+
+
+class ViewportRater:
+    """A linear score of each undistorted view; a file's score is the mean over its views."""
+
+    scale = Scale()
+
+    def __init__(self, folder: Path, description: dict[str, Any], device: torch.device, precision: str) -> None:
+        self.description, self.spec = description, ViewSpec.checked(description.get("spec", {}))
+        with reading_tensors(folder) as tensors:
+            self.belief = LinearBelief(**tensors)
+        self.encoder = Encoder(self.spec.encoder).to(device)
+        self.encoder.precision = precision
+        if self.encoder.features_per_view != len(self.belief.centre):
+            raise VrqaError(f"{folder} is damaged: its weights do not fit its encoder")
+
+    def assess(self, eyes: Eyes, viewing: Viewing, fast: bool) -> Assessment:
+        views: list[View] = []
+        pictures: list[tuple[float, int, np.ndarray]] = []
+        total, worst_frame = torch.zeros(()), None
+        duration = min(eyes.duration, viewing.duration or eyes.duration)
+        for moment in look_around(eyes, self.spec.size, duration, fast):
+            features = torch.from_numpy(self.encoder.encode(moment.views[:, None])).double()
+            total = total + features.sum(0)
+            scores = self.belief(features)[0].tolist()
+            for (yaw, pitch), score, pixels in zip(moment.centres.tolist(), scores, moment.views, strict=True):
+                pictures.append((score, len(views), pixels))
+                views.append(View(moment.time, score, yaw, pitch))
+            pictures = heapq.nsmallest(KEPT_PICTURES, pictures)
+            if pictures[0][1] >= len(views) - len(scores):
+                worst_frame = moment.frame
+        for _, index, pixels in pictures:
+            views[index] = replace(views[index], pixels=pixels.copy())
+        mean, std = self.belief(total[None] / len(views))
+        assert worst_frame is not None
+        return Assessment(float(mean), float(std), views, worst_frame, total / len(views))
+
+    def bounded(self, score: float) -> float:
+        return float(np.clip(score, 1, 5))
+
+    def learn(self, assessments: list[Assessment], scores: Tensor) -> None:
+        self.belief.observe(torch.stack([assessment.features for assessment in assessments]), scores)
+
+    def save(self, folder: Path) -> None:
+        write_checkpoint(folder, self.belief.state_dict(), self.description)
+
+
+class BenchmarkRater:
+    """A trained model with its own views, sampling and scale. New ratings fit a linear correction to it."""
+
+    def __init__(self, folder: Path, description: dict[str, Any], device: torch.device, precision: str) -> None:
+        self.description, self.device = description, device
+        self.model = empty_model(description)
+        with reading_tensors(folder) as tensors:
+            extra = {
+                name.removeprefix(CORRECTION): tensors.pop(name)
+                for name in list(tensors)
+                if name.startswith(CORRECTION)
+            }
+            self.correction = LinearBelief(**extra) if extra else None
+            self.model.load_state_dict(tensors)
+        spec = self.model.to(device).spec
+        precision = description.get("trained_on", {}).get("precision", "auto") if precision == "auto" else precision
+        self.encoder = frozen_encoder(spec.views, spec.encoder, precision).to(device) if spec.encoder.frozen else None
+        self.model.set_precision(precision)
+        self.scale = spec.scale
+
+    @torch.no_grad()
+    def assess(self, eyes: Eyes, viewing: Viewing, fast: bool) -> Assessment:
+        if fast:
+            raise VrqaError("--fast is for the shipped models; a checkpoint samples frames as it was trained to")
+        spec, is_flat = self.model.spec, eyes.layout.is_flat
+        count = spec.clip_shape[0] if spec.clip_shape[0] > 1 or not eyes.duration else spec.views.frames
+        times = (
+            sample_times(viewing.duration, count) if viewing.duration else spread_shares(count) * eyes.duration
+        ).tolist()
+        frames = list(eyes.frames(times, decode_size(eyes, spec.views, is_flat)))
+        pixels = np.stack([render(frame, spec.views, is_flat, viewing.yaw, viewing.pitch) for frame in frames])
+        # A model of pictures rates a video's frames one by one.
+        clips = pixels.reshape(-1, spec.clip_shape[0], *pixels.shape[1:])
+        clip_times = np.reshape(times, (len(clips), -1)).tolist()
+        judge = self._scan if isinstance(self.model.head, ScanHead) else self._whole_frames
+        means, stds, summaries, looks = zip(*map(judge, clips, clip_times), strict=True)
+        score, std, features = float(np.mean(means)), float(np.mean(stds)), torch.stack(summaries).mean(0).cpu()
+        views = [view for part in looks for view in part]
+        if self.correction:
+            shift, std = map(float, self.correction(features[None]))
+            score, views = score + shift, [replace(view, score=view.score + shift) for view in views]
+        return Assessment(score, std, views, frames[len(frames) // 2], features)
+
+    def _whole_frames(self, pixels: np.ndarray, times: list[float]) -> tuple[float, float, Tensor, list[View]]:
+        clip = torch.from_numpy(self.encoder.encode(pixels) if self.encoder else pixels).to(self.device)
+        features, head = self.model.features(clip[None]), self.model.head
+        mean, std = head(features)
+        each_frame = head(features[0, :, None].expand(-1, len(times), -1))[0].tolist()
+        views = [
+            View(time, score, pixels=frame[0]) for time, score, frame in zip(times, each_frame, pixels, strict=True)
+        ]
+        summary = head.summarise(features)[0] if isinstance(head, RidgeHead) else features[0].mean(0)
+        return float(mean), float(std), summary, views
+
+    def _scan(self, pixels: np.ndarray, times: list[float]) -> tuple[float, float, Tensor, list[View]]:
+        """Each viewport is encoded once, and only if the viewing rule needs it."""
+        head, encoder = self.model.head, self.encoder
+        assert isinstance(head, ScanHead) and isinstance(encoder, SurveyEncoder)
+        frames = torch.from_numpy(pixels).to(self.device)
+        survey = encoder.glance(frames)
+        survey = survey._make(part[None] for part in survey)
+        needed = head.needed(head.choose(survey, head.assessor.project(survey)), len(times))[0]
+        survey.viewports[0, needed] = encoder.look(frames[:, :CANDIDATES][needed])
+        scene = head.assessor.project(survey)
+        paths = head.choose(survey, scene)
+        scores = head.assessor(scene, paths)[0]
+        steps = frame_of_step(len(times), paths.shape[2]).tolist()
+        visits = sorted(
+            {(frame, viewport) for path in paths[0].tolist() for frame, viewport in zip(steps, path, strict=True)}
+        )
+        views = []
+        for frame, viewport in visits:
+            alone = scene._replace(candidates=scene.candidates[:, frame : frame + 1])
+            score = float(head.assessor(alone, paths.new_full((1, 1, 1), viewport))[0])
+            views.append(
+                View(times[frame], score, float(GRID[viewport, 0]), float(GRID[viewport, 1]), pixels[frame, viewport])
+            )
+        return float(scores.mean()), float(scores.std(correction=0)), scene.candidates[0, needed].mean(0), views
+
+    def bounded(self, score: float) -> float:
+        return score  # as in its benchmark's predictions
+
+    def learn(self, assessments: list[Assessment], scores: Tensor) -> None:
+        features = torch.stack([assessment.features for assessment in assessments])
+        residuals = scores - torch.tensor([assessment.score for assessment in assessments])
+        if isinstance(self.model.head, RidgeHead):
+            self.model.head.ridge.update(features, scores)
+        elif self.correction:
+            self.correction.observe(features, residuals + self.correction(features)[0])
+        else:
+            ridge = StreamingRidge(features.shape[1])
+            ridge.update(features, residuals)
+            self.correction = ridge.worst_frameior()
+
+    def save(self, folder: Path) -> None:
+        correction = self.correction.state_dict(prefix=CORRECTION) if self.correction else {}
+        kind = "corrected" if correction else "benchmark"
+        write_checkpoint(folder, self.model.state_dict() | correction, self.description | {"kind": kind})
+
+
+Rater = ViewportRater | BenchmarkRater
+
+
+def load_rater(model: str | Path, device: torch.device, precision: str = "auto") -> Rater:
+    """A shipped model by name, or a checkpoint by its folder, one of its files, or its job's folder."""
+    folder = WEIGHTS / model if model in SHIPPED else Path(model).expanduser()
+    if not folder.exists():
+        raise VrqaError(f"no model {str(model)!r}; give {' or '.join(SHIPPED)}, or a checkpoint's folder")
+    folder = folder.parent if folder.name in ("model.json", "model.safetensors") else folder
+    folder = folder / "model" if (folder / "model").is_dir() else folder
+    description = read_description(folder)
+    kind = ViewportRater if description.get("kind") == "viewport" else BenchmarkRater
+    return kind(folder, description, device, precision)

@@ -1,0 +1,79 @@
+"""What scoring a file yields."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class View:
+    """One look. Angles are in degrees, right and up positive; None where the model sees whole frames."""
+
+    time: float
+    score: float
+    yaw: float | None = None
+    pitch: float | None = None
+    pixels: np.ndarray | None = field(default=None, repr=False, compare=False)  # of the worst few only
+
+    def as_dict(self) -> dict[str, float | None]:
+        values = {"yaw": self.yaw, "pitch": self.pitch, "time": self.time, "score": self.score}
+        return {name: None if value is None else round(value, 3) for name, value in values.items()}
+
+
+@dataclass(frozen=True)
+class Rating:
+    """On the model's own scale, which is 1–5 for the shipped models."""
+
+    path: str | None
+    score: float
+    std: float
+    projection: str
+    stereo: str
+    worst: View
+    views: list[View] = field(repr=False)
+    poster: np.ndarray = field(repr=False, compare=False)  # a small copy of a frame
+    frame_size: tuple[int, int] = field(repr=False)  # width and height as looked at
+
+    @property
+    def timeline(self) -> dict[float, float]:
+        """The mean score of the views at each time, in seconds."""
+        scores: dict[float, list[float]] = {}
+        for view in self.views:
+            scores.setdefault(view.time, []).append(view.score)
+        return {time: float(np.mean(values)) for time, values in scores.items()}
+
+    def __float__(self) -> float:
+        return self.score
+
+    def as_dict(self) -> dict[str, Any]:
+        return {
+            "path": self.path,
+            "score": round(self.score, 3),
+            "std": round(self.std, 3),
+            "projection": self.projection,
+            "stereo": self.stereo,
+            "timeline": [{"time": round(time, 3), "score": round(score, 3)} for time, score in self.timeline.items()],
+            "worst": self.worst.as_dict(),
+        }
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """A rater's verdict on the training scale, 1–5, with the (width,) features that it can learn from."""
+
+    score: float
+    std: float
+    views: list[View]
+    frame: np.ndarray
+    features: Tensor
+
+
+@dataclass(frozen=True)
+class Viewing:
+    """Where a viewer starts and how long they watch, as in a manifest."""
+
+    yaw: float = 0.0
+    pitch: float = 0.0
+    duration: float | None = None
