@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -28,6 +29,7 @@ class Media(ABC):
     height: int
     duration: float = 0.0
     tags: Tags = Tags()
+    frame_times: Any = (0.0,)  # seconds at which each frame appears
     key_times: Sequence[float] = (0.0,)
 
     @abstractmethod

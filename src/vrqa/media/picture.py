@@ -23,7 +23,7 @@ class Frames(Media):
         self.pixels, self.tags = pixels, tags or Tags()
         self.height, self.width = pixels.shape[1:3]
         self.duration = float(len(pixels)) if len(pixels) > 1 else 0.0
-        self.key_times = [float(second) for second in range(len(pixels))]
+        self.frame_times = self.key_times = [float(second) for second in range(len(pixels))]
 
     def frames(self, times: Sequence[float], size: tuple[int, int] | None = None) -> Iterator[np.ndarray]:
         for time in times:

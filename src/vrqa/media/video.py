@@ -80,16 +80,16 @@ class Video(Media):
         if not len(shown):
             raise VrqaError(f"{self.path}: no complete video frame")
         self._shown = shown[np.argsort(self._pts[shown], kind="stable")]
-        self._times = (self._pts[self._shown] - self._pts[self._shown[0]]) * float(stream.time_base)
+        self.frame_times = (self._pts[self._shown] - self._pts[self._shown[0]]) * float(stream.time_base)
         last_length = float(lengths[self._shown[-1]] * stream.time_base)
-        self.duration = float(self._times[-1]) + last_length if len(shown) > 1 else 0.0
-        self.key_times = self._times[is_key[self._shown] == 1].tolist() or [0.0]
+        self.duration = float(self.frame_times[-1]) + last_length if len(shown) > 1 else 0.0
+        self.key_times = self.frame_times[is_key[self._shown] == 1].tolist() or [0.0]
 
     def _upright(self, size: tuple[int, int]) -> tuple[int, int]:
         return (size[1], size[0]) if self._quarter_turns % 2 else size
 
     def frames(self, times: Sequence[float], size: tuple[int, int] | None = None) -> Iterator[np.ndarray]:
-        on_show = np.searchsorted(self._times, np.asarray(times) + TIME_TOLERANCE_S, side="right") - 1
+        on_show = np.searchsorted(self.frame_times, np.asarray(times) + TIME_TOLERANCE_S, side="right") - 1
         positions, repeats = np.unique(on_show.clip(0), return_counts=True)
         width, height = self._upright(size or (self.width, self.height))
         reformatter = VideoReformatter()

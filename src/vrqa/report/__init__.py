@@ -10,6 +10,8 @@ _HOMES = {
     "compare": "vrqa.report.comparison",
     "analyse": "vrqa.report.analysis",
     "draw_all": "vrqa.report.figures",
+    "leak_audit": "vrqa.report.audit",
+    "png": "vrqa.report.page",
     "write_report": "vrqa.report.page",
 }
 

@@ -1,25 +1,30 @@
 """Training material for the shipped models: LIVE's pictures, and panoramas at falling quality."""
 
 import tempfile
+from collections.abc import Callable
+from functools import cache
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from vrqa.data.splits import assign_roles
 from vrqa.media.distortions import DISTORTIONS
 from vrqa.media.encode import write_video
 from vrqa.media.files import open_media
 from vrqa.media.layout import Eyes, Layout
 from vrqa.media.video import Video
 from vrqa.models.encoder import Encoder
+from vrqa.models.hardware import pick_device
+from vrqa.models.specs import EncoderSpec
 from vrqa.progress import progress, threaded
 from vrqa.scoring.looking import MAX_PITCH_DEG, SPHERE_SIZE, field_of_view, look_around
 from vrqa.scoring.raters import ViewSpec
 from vrqa.sphere.geometry import spiral
 from vrqa.sphere.sampling import resize, viewports
 from vrqa.storage import atomic, cache_root, digest, file_digest, stable_seed
-from vrqa.synth.generate import read_panorama
+from vrqa.synth.generate import find_panoramas, place_of, read_panorama
+from vrqa.synth.settings import synth_settings
 
 # VP9 and stitching faults are left out, to test the models on what they never saw.
 LADDERS = {
@@ -31,7 +36,7 @@ LADDERS = {
     "noise": [3, 7, 14, 28],
     "downscale": [1.5, 2, 3, 5],
 }
-VIEWS, VIEWS_PER_GROUP = 24, 6
+VIEWS_PER_LADDER = 6
 
 
 def _distort(panorama: np.ndarray, name: str, amount: float, rng: np.random.Generator) -> np.ndarray:
@@ -45,52 +50,60 @@ def _distort(panorama: np.ndarray, name: str, amount: float, rng: np.random.Gene
 
 
 def _ladder_views(path: Path, size: int) -> np.ndarray:
-    """(1 + rungs, VIEWS, size, size, 3): the clean views, then the same views at each rung of each ladder."""
+    """Views in the order ladder, rung, direction. Each ladder has its own directions, and its first rung is clean."""
     rng = np.random.default_rng(stable_seed("ladders", path.stem))
     panorama = resize(read_panorama(path), *SPHERE_SIZE)
-    centres = rng.permutation(spiral(VIEWS, MAX_PITCH_DEG)) + np.array([rng.uniform(0, 360), 0])
-    rungs = (_distort(panorama, name, amount, rng) for name, amounts in LADDERS.items() for amount in amounts)
-    return np.stack(
-        [viewports(frame, centres, field_of_view(size), size) for frames in ([panorama], rungs) for frame in frames]
-    )
+    lattice = spiral(len(LADDERS) * VIEWS_PER_LADDER, MAX_PITCH_DEG) + np.array([rng.uniform(0, 360), 0])
+    views = []
+    for first, (name, amounts) in zip(rng.permutation(len(LADDERS)), LADDERS.items(), strict=True):
+        rungs = [panorama, *(_distort(panorama, name, amount, rng) for amount in amounts)]
+        views += [viewports(rung, lattice[first :: len(LADDERS)], field_of_view(size), size) for rung in rungs]
+    return np.concatenate(views)
 
 
-def _cached(name: str, key: Any, compute: Any) -> dict[str, np.ndarray]:
-    path = cache_root() / "scorer" / f"{name}-{digest(key)}.npz"
-    if not path.exists():
-        with atomic(path) as scratch:
-            np.savez(scratch, **compute())
-    return dict(np.load(path))
+def _picture_views(path: Path, size: int) -> np.ndarray:
+    return next(look_around(Eyes(open_media(path), Layout("flat", "mono")), size, 0)).views
 
 
-def ladder_features(panoramas: list[Path], spec: ViewSpec, encoder: Encoder) -> dict[str, np.ndarray]:
-    """`clean` is (panoramas, VIEWS, width). `rungs` is (panoramas, ladders, rungs, groups of views, width)."""
+def _features(files: list[Path], look: Callable[[Path, int], np.ndarray], spec: ViewSpec) -> list[np.ndarray]:
+    """(views, width) of each file. They are cached trunk by trunk, so that the models share what they can."""
+    trunks = [spec.encoder.changed({"names": [name]}) for name in spec.encoder.names]
 
-    def compute() -> dict[str, np.ndarray]:
-        clean, rungs = [], []
-        for views in progress(
-            threaded(lambda path: _ladder_views(path, spec.size), panoramas), "Ladders", len(panoramas)
-        ):
-            features = encoder.encode(views.reshape(-1, 1, *views.shape[2:])).reshape(len(views), VIEWS, -1)
-            clean.append(features[0])
-            rungs.append(
-                features[1:]
-                .reshape(len(LADDERS), -1, VIEWS // VIEWS_PER_GROUP, VIEWS_PER_GROUP, features.shape[2])
-                .mean(3)
-            )
-        return {"clean": np.stack(clean), "rungs": np.stack(rungs)}
+    def entry(file: Path, trunk: EncoderSpec) -> Path:
+        key = digest(look.__name__, spec.size, trunk.plain(), LADDERS, VIEWS_PER_LADDER, file.stem, file_digest(file))
+        return cache_root() / "scorer" / f"{key}.npy"
 
-    return _cached("ladders", [spec.plain(), LADDERS, VIEWS, [file_digest(path) for path in panoramas]], compute)
+    @cache
+    def encoder(index: int) -> Encoder:
+        module = Encoder(trunks[index]).to(pick_device())
+        module.precision = "fp32"
+        return module
+
+    missing = [file for file in files if not all(entry(file, trunk).exists() for trunk in trunks)]
+    looks = progress(threaded(lambda file: look(file, spec.size), missing), "Encoding", len(missing))
+    for views, file in zip(looks, missing, strict=True):
+        for index, trunk in enumerate(trunks):
+            if not entry(file, trunk).exists():
+                with atomic(entry(file, trunk)) as scratch:
+                    np.save(scratch, encoder(index).encode(views[:, None]))
+    return [np.concatenate([np.load(entry(file, trunk)) for trunk in trunks], axis=1) for file in files]
 
 
-def picture_features(items: pd.DataFrame, spec: ViewSpec, encoder: Encoder) -> np.ndarray:
+def ladder_features(panoramas: list[Path], spec: ViewSpec) -> np.ndarray:
+    """(panoramas, ladders, rungs, views, width), best rung first."""
+    features = np.stack(_features(panoramas, _ladder_views, spec))
+    return features.reshape(len(panoramas), len(LADDERS), -1, VIEWS_PER_LADDER, features.shape[-1])
+
+
+def picture_features(pictures: list[Path], spec: ViewSpec) -> np.ndarray:
     """(pictures, width): the mean over the tiles that scoring takes from a flat picture."""
+    return np.stack([views.mean(0) for views in _features(pictures, _picture_views, spec)])
 
-    def tiles(file: str) -> np.ndarray:
-        return next(look_around(Eyes(open_media(Path(file)), Layout("flat", "mono")), spec.size, 0)).views
 
-    def compute() -> dict[str, np.ndarray]:
-        pictures = progress(threaded(tiles, items["file"].tolist()), "Pictures", len(items))
-        return {"features": np.stack([encoder.encode(views[:, None]).mean(0) for views in pictures])}
-
-    return _cached("pictures", [spec.plain(), [file_digest(Path(file)) for file in items["file"]]], compute)["features"]
+def panorama_roles(folder: Path) -> dict[Path, str]:
+    """Train, val or test by place, fixed by the first seed of the benchmarks' split."""
+    categories, settings = find_panoramas(folder), synth_settings("video", {})
+    places = pd.DataFrame(
+        {"source": [place_of(path, settings) for path in categories], "category": categories.values()}
+    )
+    return dict(zip(categories, assign_roles(places, "source", seed=0), strict=True))

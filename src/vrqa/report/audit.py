@@ -1,0 +1,27 @@
+"""How much a split by item gives away, measured on labels alone."""
+
+import pandas as pd
+
+from vrqa.data.splits import assign_roles, pixel_blind
+from vrqa.objectives.metrics import agreement
+from vrqa.report.render import Table
+from vrqa.report.tables import DIGITS, HEADINGS, mean_and_spread
+
+
+def leak_audit(items: pd.DataFrame, labels: str, seeds: int = 10) -> Table:
+    """The pixel-blind control on 80/20 splits of a table with `item`, `source`, `category`, `subset` and `mos`."""
+    rows = []
+    for protocol, name in (("paper", "by item"), ("source", "by source")):
+        for seed in range(seeds):
+            is_test = assign_roles(items, protocol, seed) == "test"  # type: ignore[arg-type]
+            training, test = items[~is_test], items[is_test]
+            leaked = test["source"].isin(training["source"]).mean()
+            rows.append({"split": name, "leaked": leaked} | agreement(pixel_blind(training, test), test["mos"]))
+    splits = pd.DataFrame(rows).groupby("split")
+    cells = {"Leaked test items": splits["leaked"].mean().map("{:.1%}".format)}
+    cells |= {heading: splits[name].agg(mean_and_spread, DIGITS[name]) for name, heading in HEADINGS.items()}
+    notes = [
+        f"Labels: {labels}. {len(items)} items of {items['source'].nunique()} sources; {seeds} splits.",
+        "– undefined: without a leak, the control predicts one constant.",
+    ]
+    return Table("audit", "A predictor that sees no pixel", pd.DataFrame(cells), notes)
