@@ -17,7 +17,7 @@ MAX_ROWS = 1_000_000
 MAX_BYTES = 256 * 2**20
 HEADER_SEARCH_ROWS = 50
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
-TEXT_COLUMNS = ("item", "path", "source", "category", "subset", "method", "session", "after", "role", "trial")
+TEXT_COLUMNS = ("item", "path", "source", "category", "subset", "method", "session", "after", "role", "undefined")
 FORMULA_START = r"('*[=+\-@\t\r])"
 
 

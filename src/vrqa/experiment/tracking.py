@@ -25,13 +25,14 @@ def needs_logging(plan: Plan, folder: Path) -> bool:
 
 
 def _start(plan: Plan, name: str, job_type: str, config: dict[str, Any]) -> Any:
+    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")  # else the client reports to its makers even offline
     import wandb
 
     if under_agent() and wandb.run:
         return wandb.run
     try:
         return wandb.init(
-            mode="online" if plan.launch.wandb == "online" else "offline",
+            mode="offline" if plan.launch.wandb == "offline" else None,  # WANDB_MODE can still keep it offline
             project=os.environ.get("WANDB_PROJECT", PROJECT),
             dir=plan.out,
             group=f"{plan.benchmark}/{plan.dataset.name}",
@@ -93,12 +94,12 @@ class Tracker:
 
 def log_tables(plan: Plan, run: Run) -> None:
     """The folder's tables, and the figures that need no model."""
+    tracked = _start(plan, "tables", "tables", {"settings": plan.settings.plain()})
     import wandb
 
     from vrqa.report.figures import draw_all
     from vrqa.report.tables import tables_of
 
-    tracked = _start(plan, "tables", "tables", {"settings": plan.settings.plain()})
     content: dict[str, Any] = {"tables/summary": wandb.Table(dataframe=run.summary)}
     content |= {f"tables/{table.key}": wandb.Table(dataframe=table.cells.reset_index()) for table in tables_of(run)}
     tracked.log(content | {f"figures/{name}": wandb.Image(figure) for name, figure in draw_all(run).items()})

@@ -54,7 +54,7 @@ def provenance(run: Run) -> str:
 
 
 def dash_notes(summary: pd.DataFrame) -> list[str]:
-    undefined = summary[summary["undefined"].fillna("") != ""].groupby("undefined", sort=False)["method"].unique()
+    undefined = summary[summary["undefined"] != ""].groupby("undefined", sort=False)["method"].unique()
     return [f"{DASH} undefined for {', '.join(methods)}: {reason}." for reason, methods in undefined.items()]
 
 

@@ -110,7 +110,7 @@ class ScanLearner(Learner):
         walkers.start(np.arange(clips).repeat(count))
         stepwise = np.stack([walkers.look(viewports) for viewports in paths.flatten(0, 1).T.cpu().numpy()], axis=1)
         rewards = torch.from_numpy(stepwise).to(path_scores).view(paths.shape)
-        ramp = min(1, self.epoch / (TASK_RAMP_SHARE * self.recipe.training.epochs))
+        ramp = min(1, (self.epoch + 1) / (TASK_RAMP_SHARE * self.recipe.training.epochs))
         rewards[..., -1] += set_reward(paths, weights) + ramp * task_reward(path_scores, scores, weights)
         return rewards
 

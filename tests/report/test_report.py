@@ -1,0 +1,107 @@
+import shutil
+from pathlib import Path
+
+import nbclient
+import nbformat
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.stats
+from support import QUICK
+
+from vrqa.cli import main
+from vrqa.errors import VrqaError
+from vrqa.experiment.benchmark import read_study, run_benchmark
+from vrqa.experiment.folder import Run
+from vrqa.report.comparison import bootstrap
+from vrqa.report.evaluation import evaluate
+from vrqa.report.figures import draw_all
+from vrqa.report.render import Table, print_tables
+from vrqa.report.tables import forgetting
+from vrqa.sheets import write_csv
+
+pytestmark = pytest.mark.xdist_group("runs")
+
+
+def test_forgetting_by_hand(continual_run, tmp_path):
+    run = Run(shutil.copytree(continual_run.folder, tmp_path / "run"))
+    orders = {("a", "a"): [0, 1, 2], ("b", "a"): [0, 2, 1], ("c", "a"): [2, 1, 0], ("b", "b"): [0, 2, 1], ("c", "b"): [0, 1, 2]}
+    rows = [("m", 0, after, session, "test", mos, orders.get((after, session), [0, 1, 2])[mos]) for after in "abc" for session in "abc" for mos in range(3)]
+    write_csv(run.folder / "sessions.csv", pd.DataFrame(rows, columns=["method", "seed", "after", "session", "role", "mos", "prediction"]))
+    assert forgetting(run)["forgetting"].item() == pytest.approx((2 + 0) / 2)
+
+
+def test_users_text_stays_text_in_every_format(capsys):
+    name = r"<b>[red]|_a&b%\input{x}"
+    table = Table("key", name, pd.DataFrame({name: ["1"]}, index=[name]), [name])
+    assert "<b>" not in table._repr_html_() and r"\input" not in table.latex()
+    assert table.markdown().count(r"\<b\>\[red\]\|\_a") == 4
+    print_tables([table])
+    assert capsys.readouterr().out.count(name) == 4
+
+
+def simulated(copies):
+    rng = np.random.default_rng(0)
+    items = pd.DataFrame({"source": np.arange(40).astype(str), "mos": rng.normal(size=40), "seed": 0})
+    runs = pd.concat(items.assign(method=name, prediction=items["mos"] + rng.normal(0, error, 40)) for name, error in (("good", 0.2), ("bad", 1.5)))
+    return pd.concat(runs.assign(item=runs["source"] + f"-{copy}") for copy in range(copies))
+
+
+def test_intervals_agree_with_scipys_and_do_not_shrink_when_a_sources_items_repeat():
+    def interval(copies):
+        srcc = bootstrap(simulated(copies), 800)[1][1:, 0]
+        return np.quantile(srcc[:, 0] - srcc[:, 1], [0.025, 0.975])
+
+    good, bad = (rows for _, rows in simulated(1).groupby("method", sort=False))
+    expected = scipy.stats.bootstrap(
+        (good["prediction"], bad["prediction"], good["mos"]),
+        lambda first, second, mos: scipy.stats.spearmanr(first, mos)[0] - scipy.stats.spearmanr(second, mos)[0],
+        paired=True,
+        n_resamples=800,
+        method="percentile",
+        rng=0,
+    )
+    np.testing.assert_allclose(interval(1), expected.confidence_interval, atol=0.05)
+    np.testing.assert_allclose(interval(6), interval(1), atol=1e-9)
+
+
+def test_compare_needs_the_same_test_items(continual_run, joint_run, tmp_path, capsys):
+    assert main(["compare", str(joint_run.folder), "--reference=asal", "--resamples=50", f"--out={tmp_path}"]) == 0
+    assert "Differences from asal" in (tmp_path / "comparison.md").read_text()
+    assert main(["compare", str(joint_run.folder), str(continual_run.folder)]) == 1
+    assert "same seeds, test items" in capsys.readouterr().err
+
+
+def test_evaluating_a_checkpoint_or_its_predictions_gives_the_runs_figure(continual_run, videos):
+    expected = continual_run.summary.query("method == 'asal' and subset == 'Overall'")["srcc"].item()
+    cells = evaluate(str(continual_run.job("asal", 0)), str(videos)).cells
+    assert float(cells.query("subset == 'Overall'").loc["model", "SRCC ↑"]) == pytest.approx(expected, abs=0.01)
+
+
+def test_evaluating_another_tools_table(stills, tmp_path):
+    items = pd.read_csv(stills / "manifest.csv")
+    theirs = pd.DataFrame({"File": "D:\\sets\\" + items["path"].str.replace("/", "\\"), "Score": np.exp(2 * items["mos"])})
+    theirs.to_csv(tmp_path / "tool.csv", sep=";", decimal=",", index=False)
+    row = evaluate(str(tmp_path / "tool.csv"), str(stills), "all").cells.loc["tool"]
+    assert row["SRCC ↑"] == "1.000" and float(row["PLCC, logistic ↑"]) > float(row["PLCC ↑"])
+    theirs[1:].to_csv(tmp_path / "tool.csv", index=False)
+    with pytest.raises(VrqaError, match="lacks predictions"):
+        evaluate(str(tmp_path / "tool.csv"), str(stills), "all")
+
+
+def test_the_report_has_every_figure_as_pdf(continual_run, scan_run, stills, tmp_path):
+    study = run_benchmark("jt", QUICK | {"data": str(stills), "out": tmp_path / "lambda"}, read_study("lambda"))
+    assert main(["report", *(str(run.folder) for run in (continual_run, scan_run, study)), f"--out={tmp_path}/report"]) == 0
+    pdfs = list(tmp_path.glob("report/*/*.pdf"))
+    assert {path.stem for path in pdfs} == {"setting", "predictions", "forgetting", "scanpaths", "cases", "siti", "tsne", "flatness"}
+    assert (tmp_path / "report/report.html").read_text().count("data:image/png") == len(pdfs)
+    drawn = draw_all(study)["setting"].axes[0].lines[0].get_ydata()
+    np.testing.assert_allclose(drawn.astype(float), study.summary["srcc"][:5])
+
+
+@pytest.mark.parametrize("path", sorted((Path(__file__).parents[2] / "notebooks").glob("*.ipynb")), ids=lambda path: path.stem)
+def test_notebooks_run_on_tiny_run_folders(path, runs, continual_run, joint_run, scan_run, monkeypatch):
+    monkeypatch.setenv("VRQA_RUN", str(runs))
+    executed = nbclient.execute(nbformat.read(path, 4), timeout=300)
+    shown = {kind for cell in executed.cells for output in cell.get("outputs", []) for kind in output.get("data", {})}
+    assert "text/html" in shown and ("image/png" in shown or path.stem == "leak-audit")

@@ -1,0 +1,97 @@
+import numpy as np
+import pytest
+import torch
+from support import clips_of, teach
+
+from vrqa.data.splits import Session
+from vrqa.joint.learner import Course
+from vrqa.joint.recipe import Recipe
+from vrqa.models.quality import QualityModel
+from vrqa.models.scan import DISTANT, Policy, Scene, fixed_walk, gumbel
+from vrqa.models.specs import ModelSpec
+from vrqa.models.survey import Survey
+from vrqa.scanpath.learner import ScanLearner, augmentation_loss
+from vrqa.scanpath.ppo import collect, generalised_advantages, ppo_loss
+
+
+def planted(folder, epochs, count=200, **scan):
+    """One marked viewport of each picture holds its score. The others hold noise, and no step reward tells."""
+    torch.manual_seed(0)
+    best, scores = torch.randint(32, (count,)), 1 + 4 * torch.rand(count)
+    viewports = torch.randn(count, 32, 4) * torch.tensor([0.1, 0.1, 1, 1])
+    viewports[torch.arange(count), best, :2] = torch.stack([torch.ones(count), scores - 3], dim=1)
+    survey = Survey(viewports, viewports, torch.zeros(count, 4), torch.rand(count, 32), torch.zeros(count, 32, 32))
+    clips = clips_of(folder, survey.pack()[:, None].numpy())
+    head = {"kind": "scan", "neck": 0, "scan": {"width": 16, "paths": 1, "steps": 2, "dropout": 0} | scan}
+    model = QualityModel(ModelSpec.build({"clip_shape": clips.shape, "head": head}))
+    options = {"paths": 8, "per_path": 1, "rewards": {"step": 0, "set": 0}}
+    recipe = Recipe.build({"training": {"epochs": epochs, "batch": 16, "lr": 3e-3, "lr_decay": 1, "weight_decay": 0}, "options": options})
+    none = np.empty(0, int)
+    learner = ScanLearner(model, recipe, Course(clips, scores, [Session("joint", np.arange(count * 3 // 4), none, none)]))
+    learner.standardise()
+    return learner, best
+
+
+def test_ppo_finds_the_planted_viewport_of_unseen_pictures(tmp_path):
+    learner, best = planted(tmp_path, epochs=20)
+    rows, unseen = [], np.arange(150, 200)
+    teach(learner, tmp_path, rows.append)
+    paths = learner.head.eval().trace(learner.course.clips.take(unseen))[0]
+    assert (paths[:, 0] == best[unseen, None]).any(1).float().mean() > 0.8  # chance is 0.06
+    assert all(row["kl"] > 0 and 0 <= row["clip_fraction"] <= 1 for row in rows)
+
+
+@pytest.mark.parametrize("rule", ["policy", "glance", "random"])
+def test_a_stopped_run_resumes_to_the_same_predictions(tmp_path, rule):
+    def stop(row):
+        raise InterruptedError
+
+    unbroken = teach(planted(tmp_path, 2, 40, rule=rule, dropout=0.2)[0], tmp_path)
+    with pytest.raises(InterruptedError):
+        teach(planted(tmp_path, 2, 40, rule=rule, dropout=0.2)[0], tmp_path, stop, interval=0)
+    assert torch.equal(teach(planted(tmp_path, 2, 40, rule=rule, dropout=0.2)[0], tmp_path), unbroken)
+
+
+def test_inference_is_deterministic_and_ignores_the_rest_of_the_batch(tmp_path):
+    learner, _ = planted(tmp_path, 1, 8, paths=15, steps=7)
+    head, clips = learner.head.eval(), learner.course.clips.take(np.arange(8))
+    paths = head.trace(clips)[0]
+    assert torch.equal(head.trace(clips[5:6])[0][0], paths[5]) and len(paths[5].unique(dim=0)) > 10
+
+
+def test_advantages_equal_the_backward_recursion():
+    rewards, values = torch.randn(2, 7)
+    expected, running = [], 0.0
+    for step in reversed(range(7)):
+        running = rewards[step] + 0.99 * (values[step + 1] if step < 6 else 0) - values[step] + 0.99 * 0.95 * running
+        expected.insert(0, running)
+    torch.testing.assert_close(generalised_advantages(rewards, values), torch.stack(expected))
+
+
+def test_the_gru_gets_gradients_until_the_ratio_is_clipped(monkeypatch):
+    monkeypatch.setattr("vrqa.scanpath.ppo.VALUE_WEIGHT", 0)
+    policy, scene = Policy(8, revisit=True), Scene(torch.randn(2, 1, 32, 8), torch.randn(2, 8))
+    with torch.no_grad():
+        episodes = collect(policy(scene, gumbel((2, 3, 4, 32))), torch.randn(2, 3, 4))
+    overshot = episodes._replace(log_probabilities=episodes.log_probabilities - episodes.advantages.sign())
+    for batch, is_clipped in ((episodes, False), (overshot, True)):
+        loss, diagnostics = ppo_loss(policy, scene, batch, clip=0.2, entropy_weight=0)
+        assert diagnostics["clip_fraction"] == is_clipped
+        assert torch.autograd.grad(loss, policy.gru.weight_hh)[0].any() != is_clipped
+
+
+def test_the_fixed_rules_do_what_their_names_say():
+    torch.manual_seed(0)
+    noise, entropy = gumbel((1, 200, 7, 32)), torch.zeros(1, 1, 32)
+    entropy[..., 12] = 6
+    random, equator, guided = (fixed_walk(rule, entropy, noise)[0] for rule in ("random", "equator", "entropy"))
+    assert all(len(path.unique()) == 7 for path in (*random, *equator, *guided))
+    assert len(random.unique()) == 32 and equator.unique().tolist() == list(range(8, 24))
+    assert (guided[:, 0] == 12).float().mean() > 0.9 and DISTANT[guided[:, :-1], guided[:, 1:]].float().mean() < 0.02
+    assert fixed_walk("all", entropy, noise).flatten().tolist() == list(range(32))
+
+
+def test_the_augmentation_terms_by_hand():
+    clean, weak, mild, strong = torch.tensor([[0.8], [0.7], [0.8], [0.75]])
+    expected = 0.2 * 0.01 + 0.3 * (0.02 + 0.05 + 0.07)
+    assert augmentation_loss(clean, weak, mild, strong, clean).item() == pytest.approx(expected, abs=1e-6)
