@@ -85,7 +85,7 @@ def _body(path: Path, header: list[str], numbered: Iterator[tuple[int, list[str]
 
 def to_numbers(cells: pd.Series) -> pd.Series:
     """Finite numbers, with a decimal point or comma. Anything else is NaN, for the caller to report."""
-    text = cells.str.replace("−", "-").str.replace(r"^'|[\s°]+$", "", regex=True)
+    text = cells.str.normalize("NFKC").str.replace("−", "-").str.replace(r"^'|[\s°]+$", "", regex=True)
     if not text.str.contains(".", regex=False).any():
         text = text.str.replace(",", ".")
     else:  # among decimal points, 1,234 could be a thousand
@@ -117,7 +117,7 @@ def read_csv(path: Path) -> pd.DataFrame:
     """A file of `write_csv`. Names such as 007 and NA stay text."""
     as_text = dict.fromkeys(TEXT_COLUMNS, str)
     try:
-        table = pd.read_csv(path, dtype=as_text, keep_default_na=False, na_values=[""], float_precision="round_trip")
+        table = pd.read_csv(path, dtype=as_text, keep_default_na=False, na_values=[""])
     except ValueError as error:
         raise VrqaError(f"{path} is damaged: {error}") from error
     return _unescaped(table.fillna({name: "" for name in TEXT_COLUMNS if name in table}))

@@ -29,11 +29,17 @@ def test_the_files_hold_what_the_docs_promise(continual_run):
     assert run.predictions.columns[:7].tolist() == ["method", "seed", "item", "source", "subset", "mos", "prediction"]
     assert run.summary["subset"].unique().tolist() == ["7A", "7B", "7A&B", "15A", "15B", "15A&B", "Overall"]
     assert run.summary["method"].nunique() == 14 and run.record["format"] == 1
-    assert set(run.predictions["item"]) == set(run.splits.query("role == 'test'")["item"]) and leaked_share(run.splits) == 0
+    assert (
+        set(run.predictions["item"]) == set(run.splits.query("role == 'test'")["item"])
+        and leaked_share(run.splits) == 0
+    )
     asal = run.sessions.query("method == 'asal'")
     assert len(asal.groupby(["after", "session", "role"])) == 2 * 2 * 2 and (asal["std"] > 0).all()
     assert len(list(run.folder.glob("base/*/seed-0/model.json"))) == 1
-    rows, summary = run.predictions.query("method == 'asal'"), run.summary.query("method == 'asal' and subset == 'Overall'")
+    rows, summary = (
+        run.predictions.query("method == 'asal'"),
+        run.summary.query("method == 'asal' and subset == 'Overall'"),
+    )
     assert summary["srcc"].item() == pytest.approx(scipy.stats.spearmanr(rows["prediction"], rows["mos"])[0], abs=1e-9)
 
 
@@ -52,11 +58,23 @@ def test_the_paper_profiles_storage_is_counted(continual_run):
 
 def test_a_finished_run_prints_again_without_loading_torch(continual_run, videos):
     arguments = ["benchmark", "cl", *as_flags(QUICK | {"data": videos, "out": continual_run.folder})]
-    script = f"import sys; from vrqa.cli import main; assert main({arguments!r}) == 0; assert 'torch' not in sys.modules"
+    script = (
+        f"import sys; from vrqa.cli import main; assert main({arguments!r}) == 0; assert 'torch' not in sys.modules"
+    )
     assert "derpp" in subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, text=True).stdout
 
 
-@pytest.mark.parametrize(("run_name", "method"), [("continual_run", "asal"), ("continual_run", "ridge"), ("joint_run", "niqe"), ("scan_run", "rl-scaniqa"), ("scan_run", "glance"), ("scan_run", "entropy")])
+@pytest.mark.parametrize(
+    ("run_name", "method"),
+    [
+        ("continual_run", "asal"),
+        ("continual_run", "ridge"),
+        ("joint_run", "niqe"),
+        ("scan_run", "rl-scaniqa"),
+        ("scan_run", "glance"),
+        ("scan_run", "entropy"),
+    ],
+)
 def test_a_checkpoint_scores_files_as_its_benchmark_did(request, run_name, method):
     run = request.getfixturevalue(run_name)
     expected = run.predictions.query("method == @method and seed == 0").head(5)
@@ -69,7 +87,9 @@ def test_a_checkpoint_scores_files_as_its_benchmark_did(request, run_name, metho
 def test_scoring_encodes_only_the_viewports_that_it_needs(scan_run):
     for method, encoded in (("glance", 8), ("random-1x4", 4), ("rl-scaniqa", 32)):
         scorer, counts = Scorer(scan_run.job(method, 0)), []
-        scorer.rater.encoder.encoder.register_forward_pre_hook(lambda _, inputs, counts=counts: counts.append(len(inputs[0])))
+        scorer.rater.encoder.encoder.register_forward_pre_hook(
+            lambda _, inputs, counts=counts: counts.append(len(inputs[0]))
+        )
         assert scorer.score(scan_run.items["file"][0], "equirectangular", "mono").worst.yaw is not None
         assert sum(counts) == encoded == scan_run.predictions.query("method == @method")["encoded"].mean()
 
@@ -85,7 +105,9 @@ def rewrite(folder, change):
 def test_test_labels_change_no_prediction_even_when_tuning(own_stills, tmp_path):
     first = jt(own_stills, tmp_path / "a", tune=True, methods="asal,ridge")
     tested = first.splits.query("role == 'test'")["item"]
-    rewrite(own_stills, lambda table: table.assign(mos=table["mos"].mask(table["path"].isin(tested), 99 - table["mos"])))
+    rewrite(
+        own_stills, lambda table: table.assign(mos=table["mos"].mask(table["path"].isin(tested), 99 - table["mos"]))
+    )
     second = jt(own_stills, tmp_path / "b", tune=True, methods="asal,ridge")
     assert second.predictions["prediction"].equals(first.predictions["prediction"])
     for result in first.results.itertuples():
@@ -95,7 +117,9 @@ def test_test_labels_change_no_prediction_even_when_tuning(own_stills, tmp_path)
 def test_predictions_are_in_the_datasets_units_and_direction(own_stills, tmp_path):
     first = jt(own_stills, tmp_path / "a")
     rewrite(own_stills, lambda table: table.assign(mos=100 - 20 * table["mos"]).rename(columns={"mos": "dmos"}))
-    np.testing.assert_allclose(jt(own_stills, tmp_path / "b").predictions["prediction"], 100 - 20 * first.predictions["prediction"], atol=0.01)
+    np.testing.assert_allclose(
+        jt(own_stills, tmp_path / "b").predictions["prediction"], 100 - 20 * first.predictions["prediction"], atol=0.01
+    )
 
 
 def test_changed_settings_or_data_neither_reuse_nor_overwrite(own_stills, tmp_path):
@@ -125,7 +149,18 @@ def test_cross_set_tests_skip_the_places_that_trained(stills, videos, tmp_path):
 
 def test_the_paper_profile_fine_tunes_the_pseudocylindrical_backbone(videos, tmp_path):
     small = {"views.width": 64, "views.frames": 2, "stream.max_train": 3, "stream.pretrain": False, "memory.size": 4}
-    run = run_benchmark("cl", small | {"data": str(videos), "out": tmp_path, "profile": "paper", "methods": "asal", "seeds": 1, "training.epochs": 1})
+    run = run_benchmark(
+        "cl",
+        small
+        | {
+            "data": str(videos),
+            "out": tmp_path,
+            "profile": "paper",
+            "methods": "asal",
+            "seeds": 1,
+            "training.epochs": 1,
+        },
+    )
     assert run.results["parameters"].item() == pytest.approx(11.34e6, rel=1e-3)  # the paper's Table 4
     scorer, expected = Scorer(run.job("asal", 0)), run.predictions.iloc[0]
     (assessment,) = assess_items(scorer, run.items[run.items["item"] == expected["item"]])
@@ -135,9 +170,16 @@ def test_the_paper_profile_fine_tunes_the_pseudocylindrical_backbone(videos, tmp
 @pytest.mark.parametrize("method", ["vsfa", "li", "mc360iqa", "rl-scaniqa"])
 def test_rows_chosen_by_name_train(videos, tmp_path, method):
     """On the filter bank, to spare each row's own trunk."""
-    study = read_study("losses").model_validate({"rows": {"row": {"like": method, "settings": {"encoder.names": ["filters"]}}}})
-    run = run_benchmark("jt", QUICK | {"data": str(videos), "out": tmp_path, "views.viewport": 28, "training.epochs": 1}, study)
-    assert run.predictions.query("method == 'row'")["prediction"].std() > 0 and "is adapted" in (tmp_path / "tables.md").read_text()
+    study = read_study("losses").model_validate(
+        {"rows": {"row": {"like": method, "settings": {"encoder.names": ["filters"]}}}}
+    )
+    run = run_benchmark(
+        "jt", QUICK | {"data": str(videos), "out": tmp_path, "views.viewport": 28, "training.epochs": 1}, study
+    )
+    assert (
+        run.predictions.query("method == 'row'")["prediction"].std() > 0
+        and "is adapted" in (tmp_path / "tables.md").read_text()
+    )
 
 
 @pytest.mark.parametrize("benchmark", ["cl", "jt", "scan"])
@@ -151,7 +193,11 @@ def test_all_trained_rows_resolve_and_have_the_same_tuning_budget(stills, benchm
 def test_every_ablation_runs_from_its_configuration(videos, stills, tmp_path):
     for path in sorted(CONF.glob("ablations/*.yaml")):
         study = read_study(path)
-        data = {"data": str(stills), "views.width": 192, "views.viewport": 32} if study.benchmark == "scan" else {"data": str(videos)}
+        data = (
+            {"data": str(stills), "views.width": 192, "views.viewport": 32}
+            if study.benchmark == "scan"
+            else {"data": str(videos)}
+        )
         (run,) = run_ablations([path.stem], QUICK | data | {"out": tmp_path})
         outcomes = run.predictions.groupby("method")["prediction"].sum().drop("pixel-blind")
         assert set(outcomes.index) == set(study.rows) and outcomes.nunique() >= 3
@@ -180,7 +226,10 @@ def test_the_example_of_the_extending_page_runs(stills, tmp_path, monkeypatch):
     for name, code in re.findall(r"```python\n# (\w+\.py)\n(.*?)```", page, re.DOTALL):
         (tmp_path / name).write_text(code)
     items = pd.read_csv(stills / "manifest.csv")
-    ratings = [{"file": str(stills / row.path), "votes": [row.mos], "scene": row.source, "genre": row.category} for row in items.itertuples()]
+    ratings = [
+        {"file": str(stills / row.path), "votes": [row.mos], "scene": row.source, "genre": row.category}
+        for row in items.itertuples()
+    ]
     (tmp_path / "ratings.json").write_text(json.dumps(ratings))
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", sys.path[:])

@@ -15,7 +15,9 @@ from vrqa.experiment.folder import Run
 
 
 def launch(settings, **options):
-    return subprocess.Popen([sys.executable, "-m", "vrqa", "benchmark", "cl", *as_flags(settings)], stdout=subprocess.DEVNULL, **options)
+    return subprocess.Popen(
+        [sys.executable, "-m", "vrqa", "benchmark", "cl", *as_flags(settings)], stdout=subprocess.DEVNULL, **options
+    )
 
 
 def test_a_killed_benchmark_resumes_to_the_same_predictions(videos, tmp_path):
@@ -65,15 +67,22 @@ def test_two_ranks_give_the_predictions_of_one(videos, tmp_path):
 def test_parallel_runs_that_share_an_empty_cache_agree_with_a_serial_one(videos, tmp_path):
     settings = QUICK | {"data": str(videos), "methods": "seqft,asal"}
     shared = os.environ | {"VRQA_CACHE": str(tmp_path / "cache")}
-    processes = [launch(settings | {"out": tmp_path / f"{workers}", "workers": workers}, env=shared) for workers in (1, 2)]
+    processes = [
+        launch(settings | {"out": tmp_path / f"{workers}", "workers": workers}, env=shared) for workers in (1, 2)
+    ]
     serial = run_benchmark("cl", settings | {"out": tmp_path / "serial"})
     assert [process.wait() for process in processes] == [0, 0]
     for workers in (1, 2):
-        np.testing.assert_allclose(Run(tmp_path / f"{workers}").predictions["prediction"], serial.predictions["prediction"], atol=2e-3)
+        np.testing.assert_allclose(
+            Run(tmp_path / f"{workers}").predictions["prediction"], serial.predictions["prediction"], atol=2e-3
+        )
 
 
 @pytest.mark.skipif("VRQA_SLURM" not in os.environ, reason="set VRQA_SLURM=1 where a Slurm cluster runs")
 def test_slurm_gives_the_local_predictions(videos, tmp_path):
     settings = QUICK | {"data": str(videos), "methods": "seqft,asal"}
-    local, cluster = (run_benchmark("cl", settings | extra) for extra in ({"out": tmp_path / "a"}, {"out": tmp_path / "b", "slurm": {"time": 5}}))
+    local, cluster = (
+        run_benchmark("cl", settings | extra)
+        for extra in ({"out": tmp_path / "a"}, {"out": tmp_path / "b", "slurm": {"time": 5}})
+    )
     assert cluster.predictions.equals(local.predictions) and len(list(tmp_path.glob("b/slurm/*_result.pkl"))) == 2

@@ -58,7 +58,9 @@ def test_the_command_line_of_a_sweep_agent_logs_its_metric(videos, tmp_path):
     (run, history), folder = read_back(log), Run(log.parents[2])
     config = {item.key: json.loads(item.value_json) for item in run.config.update}
     assert (run.run_id, run.job_type, config["seed"], config["settings"]["memory"]["size"]) == ("run1", "asal", 0, 20)
-    assert [(row["stream_epoch"], row["session"]) for row in history if "epoch/loss" in row] == list(enumerate(["City"] * 2 + ["Hall"] * 2))
+    assert [(row["stream_epoch"], row["session"]) for row in history if "epoch/loss" in row] == list(
+        enumerate(["City"] * 2 + ["Hall"] * 2)
+    )
     logged = {key: value for row in history for key, value in row.items()}
     assert logged[sweep["metric"]["name"]] == pytest.approx(folder.results["val_srcc"].item())
     assert {"tables/overall", *dashboard.FIGURES, *dashboard.RESULTS} <= set(logged)
@@ -78,7 +80,13 @@ def test_wandb_is_not_imported_unless_asked_for_and_logs_each_job_once(stills, t
 
 def test_a_sweep_file_runs_locally_and_is_ranked_on_validation_items(stills, tmp_path):
     run, ranking = run_local_sweep("lambda", QUICK | {"data": str(stills), "out": tmp_path})
-    assert [run.settings_of(name, 0)["loss"]["error"] for name in run.results["method"]] == [0.001, 0.01, 0.05, 0.1, 0.5]
+    assert [run.settings_of(name, 0)["loss"]["error"] for name in run.results["method"]] == [
+        0.001,
+        0.01,
+        0.05,
+        0.1,
+        0.5,
+    ]
     assert run.results.set_index("method")["val_srcc"][ranking.cells.index].is_monotonic_decreasing
 
 

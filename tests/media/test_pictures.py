@@ -48,7 +48,8 @@ def test_exif_rotation_is_applied(tmp_path):
 
 def test_photo_sphere_tags_are_read(tmp_path):
     for cropped, expected in ((64, "equirectangular"), (30, "partial panorama")):
-        xmp = f'<x GPano:ProjectionType="equirectangular" GPano:FullPanoHeightPixels="64" GPano:CroppedAreaImageHeightPixels="{cropped}"/>'
+        xmp = '<x GPano:ProjectionType="equirectangular" GPano:FullPanoHeightPixels="64"'
+        xmp += f' GPano:CroppedAreaImageHeightPixels="{cropped}"/>'
         Image.fromarray(SCENE).save(tmp_path / "a.jpg", xmp=xmp.encode())
         assert open_media(tmp_path / "a.jpg").tags.projection == expected
 

@@ -25,9 +25,23 @@ pytestmark = pytest.mark.xdist_group("runs")
 
 def test_forgetting_by_hand(continual_run, tmp_path):
     run = Run(shutil.copytree(continual_run.folder, tmp_path / "run"))
-    orders = {("a", "a"): [0, 1, 2], ("b", "a"): [0, 2, 1], ("c", "a"): [2, 1, 0], ("b", "b"): [0, 2, 1], ("c", "b"): [0, 1, 2]}
-    rows = [("m", 0, after, session, "test", mos, orders.get((after, session), [0, 1, 2])[mos]) for after in "abc" for session in "abc" for mos in range(3)]
-    write_csv(run.folder / "sessions.csv", pd.DataFrame(rows, columns=["method", "seed", "after", "session", "role", "mos", "prediction"]))
+    orders = {
+        ("a", "a"): [0, 1, 2],
+        ("b", "a"): [0, 2, 1],
+        ("c", "a"): [2, 1, 0],
+        ("b", "b"): [0, 2, 1],
+        ("c", "b"): [0, 1, 2],
+    }
+    rows = [
+        ("m", 0, after, session, "test", mos, orders.get((after, session), [0, 1, 2])[mos])
+        for after in "abc"
+        for session in "abc"
+        for mos in range(3)
+    ]
+    write_csv(
+        run.folder / "sessions.csv",
+        pd.DataFrame(rows, columns=["method", "seed", "after", "session", "role", "mos", "prediction"]),
+    )
     assert forgetting(run)["forgetting"].item() == pytest.approx((2 + 0) / 2)
 
 
@@ -43,7 +57,10 @@ def test_users_text_stays_text_in_every_format(capsys):
 def simulated(copies):
     rng = np.random.default_rng(0)
     items = pd.DataFrame({"source": np.arange(40).astype(str), "mos": rng.normal(size=40), "seed": 0})
-    runs = pd.concat(items.assign(method=name, prediction=items["mos"] + rng.normal(0, error, 40)) for name, error in (("good", 0.2), ("bad", 1.5)))
+    runs = pd.concat(
+        items.assign(method=name, prediction=items["mos"] + rng.normal(0, error, 40))
+        for name, error in (("good", 0.2), ("bad", 1.5))
+    )
     return pd.concat(runs.assign(item=runs["source"] + f"-{copy}") for copy in range(copies))
 
 
@@ -80,7 +97,9 @@ def test_evaluating_a_checkpoint_or_its_predictions_gives_the_runs_figure(contin
 
 def test_evaluating_another_tools_table(stills, tmp_path):
     items = pd.read_csv(stills / "manifest.csv")
-    theirs = pd.DataFrame({"File": "D:\\sets\\" + items["path"].str.replace("/", "\\"), "Score": np.exp(2 * items["mos"])})
+    theirs = pd.DataFrame(
+        {"File": "D:\\sets\\" + items["path"].str.replace("/", "\\"), "Score": np.exp(2 * items["mos"])}
+    )
     theirs.to_csv(tmp_path / "tool.csv", sep=";", decimal=",", index=False)
     row = evaluate(str(tmp_path / "tool.csv"), str(stills), "all").cells.loc["tool"]
     assert row["SRCC ↑"] == "1.000" and float(row["PLCC, logistic ↑"]) > float(row["PLCC ↑"])
@@ -91,15 +110,29 @@ def test_evaluating_another_tools_table(stills, tmp_path):
 
 def test_the_report_has_every_figure_as_pdf(continual_run, scan_run, stills, tmp_path):
     study = run_benchmark("jt", QUICK | {"data": str(stills), "out": tmp_path / "lambda"}, read_study("lambda"))
-    assert main(["report", *(str(run.folder) for run in (continual_run, scan_run, study)), f"--out={tmp_path}/report"]) == 0
+    assert (
+        main(["report", *(str(run.folder) for run in (continual_run, scan_run, study)), f"--out={tmp_path}/report"])
+        == 0
+    )
     pdfs = list(tmp_path.glob("report/*/*.pdf"))
-    assert {path.stem for path in pdfs} == {"setting", "predictions", "forgetting", "scanpaths", "cases", "siti", "tsne", "flatness"}
+    assert {path.stem for path in pdfs} == {
+        "setting",
+        "predictions",
+        "forgetting",
+        "scanpaths",
+        "cases",
+        "siti",
+        "tsne",
+        "flatness",
+    }
     assert (tmp_path / "report/report.html").read_text().count("data:image/png") == len(pdfs)
     drawn = draw_all(study)["setting"].axes[0].lines[0].get_ydata()
     np.testing.assert_allclose(drawn.astype(float), study.summary["srcc"][:5])
 
 
-@pytest.mark.parametrize("path", sorted((Path(__file__).parents[2] / "notebooks").glob("*.ipynb")), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "path", sorted((Path(__file__).parents[2] / "notebooks").glob("*.ipynb")), ids=lambda path: path.stem
+)
 def test_notebooks_run_on_tiny_run_folders(path, runs, continual_run, joint_run, scan_run, monkeypatch):
     monkeypatch.setenv("VRQA_RUN", str(runs))
     executed = nbclient.execute(nbformat.read(path, 4), timeout=300)

@@ -25,9 +25,13 @@ def planted(folder, epochs, count=200, **scan):
     head = {"kind": "scan", "neck": 0, "scan": {"width": 16, "paths": 1, "steps": 2, "dropout": 0} | scan}
     model = QualityModel(ModelSpec.build({"clip_shape": clips.shape, "head": head}))
     options = {"paths": 8, "per_path": 1, "rewards": {"step": 0, "set": 0}}
-    recipe = Recipe.build({"training": {"epochs": epochs, "batch": 16, "lr": 3e-3, "lr_decay": 1, "weight_decay": 0}, "options": options})
+    recipe = Recipe.build(
+        {"training": {"epochs": epochs, "batch": 16, "lr": 3e-3, "lr_decay": 1, "weight_decay": 0}, "options": options}
+    )
     none = np.empty(0, int)
-    learner = ScanLearner(model, recipe, Course(clips, scores, [Session("joint", np.arange(count * 3 // 4), none, none)]))
+    learner = ScanLearner(
+        model, recipe, Course(clips, scores, [Session("joint", np.arange(count * 3 // 4), none, none)])
+    )
     learner.standardise()
     return learner, best
 

@@ -69,6 +69,8 @@ def test_the_step_reward_by_hand():
 
 
 def test_the_set_and_task_rewards_by_hand():
-    assert set_reward(torch.tensor([[[0, 1], [1, 2]]]), Rewards())[0].tolist() == pytest.approx([0.2 * 3 / 32 - 0.2 / 3] * 2)
+    assert set_reward(torch.tensor([[[0, 1], [1, 2]]]), Rewards())[0].tolist() == pytest.approx(
+        [0.2 * 3 / 32 - 0.2 / 3] * 2
+    )
     rewards = task_reward(torch.tensor([[0.9], [0.3]]), torch.tensor([1.0, 0.0]), Rewards())
     assert rewards[0].item() == pytest.approx(-2 * 0.01 - 2 * np.log1p(np.exp(-0.6)))

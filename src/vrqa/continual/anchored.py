@@ -18,7 +18,7 @@ class Anchored(Learner):
     """L + strength · Σ importance · (θ − θ*)²."""
 
     class Options(Spec):
-        strength: float = Field(1.0, ge=0)
+        strength: float = Field(default=1.0, ge=0)
 
     anchor: Tensor
     importance: Tensor

@@ -125,7 +125,7 @@ def cached_clips(
     members = defaultdict(list)
     for index, start in enumerate(starts):
         members[start].append(index)
-    entries, entry_of_item, rows = [], np.empty(len(items), int), np.empty(times.shape, int)
+    entries, entry_of_item, rows = list[Entry](), np.empty(len(items), int), np.empty(times.shape, int)
     for start, indices in members.items():
         needed = np.unique(times[indices])
         where = (start.projection, start.yaw, start.pitch, start.in_seconds, needed.tolist())

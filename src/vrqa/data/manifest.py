@@ -111,8 +111,9 @@ def _locate(root: Path, path: str) -> str:
 def _one_spelling(names: pd.Series) -> pd.Series:
     """Names that differ only in case or spacing take their commonest spelling."""
     tidy = names.str.normalize("NFC").str.replace(r"\s+", " ", regex=True).str.strip()
-    commonest = {name.casefold(): name for name in reversed(tidy.value_counts().index)}
-    return tidy.str.casefold().map(commonest)
+    keys = tidy.str.normalize("NFKC").str.casefold()
+    commonest = dict(reversed(pd.DataFrame({"key": keys, "name": tidy}).value_counts().index))
+    return keys.map(commonest)
 
 
 def _item_names(items: pd.DataFrame) -> pd.Series:

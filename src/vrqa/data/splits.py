@@ -20,8 +20,8 @@ HELD_OUT_SHARE = 0.2
 
 class StreamSpec(Spec):
     base: str = "Others"
-    order: Names = Field([])
-    max_train: int = Field(50, ge=1)
+    order: Names = Field(default=[])
+    max_train: int = Field(default=50, ge=1)
     pretrain: bool = True
 
 
@@ -83,7 +83,7 @@ def continual_sessions(items: pd.DataFrame, protocol: Protocol, seed: int, strea
             Session(name, _capped(items.loc[session.train], stream.max_train, seed), session.val, session.test)
         )
     raise_together(
-        "categories too small to split into training, validation and test; merge them, or omit them from --stream.order",
+        "categories too small to split three ways; merge them, or omit them from --stream.order",
         [
             f"{session.name}: {groups[items['category'] == session.name].nunique()} {groups.name}s"
             for session in sessions

@@ -44,9 +44,8 @@ class Job:
 
         def show(row: dict[str, Any]) -> None:
             if self.fine_tunes and is_first_rank():  # such a job takes long enough to need its own progress
-                announce(
-                    f"{self.method.name} seed {self.seed}: {row['session']} epoch {row['epoch'] + 1}, loss {row['loss']:.3f}"
-                )
+                place = f"{self.method.name} seed {self.seed}, {row['session']} epoch {row['epoch'] + 1}"
+                announce(f"{place}: loss {row['loss']:.3f}")
 
         def show_and_track(row: dict[str, Any]) -> None:
             show(row)

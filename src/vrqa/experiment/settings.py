@@ -15,7 +15,7 @@ JOINT_LEARNER = "vrqa.joint.learner.Learner"
 
 class Settings(Recipe):
     data: str = "demo"
-    cross: Names = Field([])
+    cross: Names = Field(default=[])
     labels: str | None = None
     lower_is_better: bool | None = None
     protocol: Protocol = "source"
@@ -47,22 +47,22 @@ class Launch(Spec):
     out: Path | None = None
     profile: str = "default"
     methods: Names = Field(min_length=1)
-    seeds: Annotated[list[int], BeforeValidator(_seed_list)] = Field([0, 1, 2], min_length=1)
-    workers: int | None = Field(None, ge=1)
+    seeds: Annotated[list[int], BeforeValidator(_seed_list)] = Field(default=[0, 1, 2], min_length=1)
+    workers: int | None = Field(default=None, ge=1)
     device: Literal["auto", "cpu", "cuda"] = "auto"
-    ranks: int = Field(1, ge=1)
+    ranks: int = Field(default=1, ge=1)
     slurm: dict[str, Any] | None = None
     wandb: Literal["off", "offline", "online"] = "off"
-    save_interval: float = Field(2.0, ge=0)
+    save_interval: float = Field(default=2.0, ge=0)
 
 
 class Row(Spec):
     """One row of a table."""
 
     like: str | None = None
-    settings: dict[str, Any] = Field({})  # define the row, so they outrank the user's flags
-    paper: dict[str, Any] = Field({})  # its authors' training settings, for the paper profile
-    tune: dict[str, list[Any]] = Field({})
+    settings: dict[str, Any] = Field(default={})  # define the row, so they outrank the user's flags
+    paper: dict[str, Any] = Field(default={})  # its authors' training settings, for the paper profile
+    tune: dict[str, list[Any]] = Field(default={})
     adapted: str = ""
 
 
@@ -71,7 +71,7 @@ class Study(Spec):
 
     benchmark: Literal["cl", "jt", "scan"] | None = None
     title: str = ""
-    settings: dict[str, Any] = Field({})
-    paper: dict[str, Any] = Field({})
-    demo: dict[str, Any] = Field({})
-    rows: dict[str, Row] = Field({})
+    settings: dict[str, Any] = Field(default={})
+    paper: dict[str, Any] = Field(default={})
+    demo: dict[str, Any] = Field(default={})
+    rows: dict[str, Row] = Field(default={})

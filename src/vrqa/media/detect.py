@@ -23,7 +23,7 @@ def detect_layout(media: Media, projection: str | None = None, stereo: str | Non
     projection, stereo = projection or media.tags.projection, stereo or media.tags.stereo
     if projection not in (None, *PROJECTIONS):
         raise VrqaError(
-            f"the projection '{projection}' is not supported; convert it, or set --projection to one of {', '.join(PROJECTIONS)}"
+            f"the projection '{projection}' is unsupported; convert it, or set --projection: {', '.join(PROJECTIONS)}"
         )
     if stereo not in (None, *STEREO_GRIDS):
         raise VrqaError(f"the layout '{stereo}' is not supported; set --stereo to one of {', '.join(STEREO_GRIDS)}")

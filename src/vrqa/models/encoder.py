@@ -11,7 +11,7 @@ from vrqa.models.pseudocylindrical import PseudocylindricalResNet
 from vrqa.models.specs import EncoderSpec
 from vrqa.models.trunks import FilterBank, TimmTrunk, Trunk, fold_batch_norms
 
-PIXELS_PER_BATCH = {"cpu": 2**19, "cuda": 2**24}  # small batches keep a CPU's maps in its cache
+PIXELS_PER_BATCH = {"cpu": 2**18, "cuda": 2**24}  # small batches keep a CPU's maps in its cache
 
 
 class FrameEncoder(nn.Module):
@@ -78,7 +78,7 @@ class Branch(nn.Module):
         mean, std = torch.tensor(self.trunk.mean), torch.tensor(self.trunk.std)
         self.register_buffer("gain", 1 / (255 * std), persistent=False)
         self.register_buffer("offset", -mean / std, persistent=False)
-        self.trunk.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.trunk.to(memory_format=torch.channels_last)
 
     def forward(self, pixels: Tensor, bf16: bool) -> list[Tensor]:
         pictures = torch.addcmul(self.offset, pixels, self.gain).permute(0, 3, 1, 2)
@@ -95,10 +95,9 @@ class Encoder(FrameEncoder):
         super().__init__()
         self.spec = spec
         files: list[str | None] = [*spec.weights] or [None] * len(spec.names)
-        self.branches = nn.ModuleList(
-            Branch(name, weights, spec, pretrained) for name, weights in zip(spec.names, files, strict=True)
-        )
-        channels = sum(sum(branch.channels) for branch in self.branches)  # type: ignore[arg-type]
+        branches = [Branch(name, weights, spec, pretrained) for name, weights in zip(spec.names, files, strict=True)]
+        self.branches = nn.ModuleList(branches)
+        channels = sum(sum(branch.channels) for branch in branches)
         self.features_per_view = channels * (1 if spec.pooling == "last" else 2) * (2 if spec.front else 1)
         if spec.frozen:
             self.eval().requires_grad_(False)

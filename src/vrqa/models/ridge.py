@@ -104,7 +104,7 @@ class RidgeHead(nn.Module):
         self.spread = spec.spread
         width *= 2 if spec.spread else 1
         self.fold = math.ceil(width / spec.max_features)
-        self.ridge = StreamingRidge(math.ceil(width / self.fold), spec.strength)
+        self.ridge: StreamingRidge = StreamingRidge(math.ceil(width / self.fold), spec.strength)
 
     def summarise(self, features: Tensor) -> Tensor:
         summary = features.mean(1)

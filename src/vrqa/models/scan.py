@@ -177,7 +177,8 @@ class ScanHead(nn.Module):
         survey = Survey.unpack(packed)
         scene = self.assessor.project(survey)
         paths = self.choose(survey, scene)
-        return paths, *self.assessor(scene, paths)
+        scores, attention = self.assessor(scene, paths)
+        return paths, scores, attention
 
     def forward(self, packed: Tensor) -> Gaussian:
         scores = self.trace(packed)[1]

@@ -20,21 +20,21 @@ class Views(Spec):
     """How a file becomes pixels."""
 
     kind: Literal["erp", "cube", "grid"] = "erp"
-    width: int = Field(1024, ge=64, le=8192, multiple_of=64)
-    viewport: int = Field(224, ge=28, le=1024)
-    flat: int = Field(448, ge=32, le=4096)
-    frames: int = Field(7, ge=1, le=256)
+    width: int = Field(default=1024, ge=64, le=8192, multiple_of=64)
+    viewport: int = Field(default=224, ge=28, le=1024)
+    flat: int = Field(default=448, ge=32, le=4096)
+    frames: int = Field(default=7, ge=1, le=256)
     augment: Literal["none", "weak", "mild", "strong"] = "none"
 
 
 class EncoderSpec(Spec):
     """`names` are timm's, or `filters` or `niqe`; `name@0.5` shows that trunk the pixels at half size."""
 
-    names: Names = Field(["resnet18.tv_in1k"], min_length=1)
-    weights: Names = Field([])
+    names: Names = Field(default=["resnet18.tv_in1k"], min_length=1)
+    weights: Names = Field(default=[])
     pooling: Literal["stages", "last", "last-moments"] = "stages"
     front: bool = True
-    depth: int = Field(4, ge=1, le=4)  # how many of the trunk's four stages run
+    depth: int = Field(default=4, ge=1, le=4)  # how many of the trunk's four stages run
     frozen: bool = True
     pseudocylindrical: bool = False
 
@@ -55,22 +55,22 @@ class ScanSpec(Spec):
     """How a scanpath model chooses viewports."""
 
     rule: Literal["policy", "glance", "random", "equator", "entropy", "all"] = "policy"
-    paths: int = Field(15, ge=1, le=256)
-    steps: int = Field(7, ge=1, le=16)
+    paths: int = Field(default=15, ge=1, le=256)
+    steps: int = Field(default=7, ge=1, le=16)
     revisit: bool = True
-    width: int = Field(128, ge=4)
-    dropout: float = Field(0.2, ge=0, lt=1)
+    width: int = Field(default=128, ge=4)
+    dropout: float = Field(default=0.2, ge=0, lt=1)
 
 
 class RidgeSpec(Spec):
-    strength: float = Field(1.0, gt=0)
-    max_features: int = Field(3900, ge=1, le=20_000)
+    strength: float = Field(default=1.0, gt=0)
+    max_features: int = Field(default=3900, ge=1, le=20_000)
     spread: bool = False
 
 
 class HeadSpec(Spec):
     kind: Literal["gaussian", "linear", "vsfa", "motion", "graph", "ridge", "niqe", "scan"] = "gaussian"
-    neck: int = Field(128, ge=0)
+    neck: int = Field(default=128, ge=0)
     ridge: RidgeSpec = RidgeSpec()
     scan: ScanSpec = ScanSpec()
 

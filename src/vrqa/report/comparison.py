@@ -83,8 +83,9 @@ def compare(runs: Sequence[Run], reference: str | None = None, resamples: int = 
         cells.loc[reference, f"Δ {name.upper()}"] = ""
     notes = [
         provenance(runs[0]),
-        f"Δ is the row less {reference}, with a {CONFIDENCE:.0%} interval from {resamples} paired resamples of test sources. "
-        f"* marks an interval without 0; it is not corrected for the number of rows. {DASH} is undefined: constant predictions.",
+        f"Δ is the row less {reference}, with a {CONFIDENCE:.0%} interval from {resamples} paired resamples "
+        "of test sources. * marks an interval without 0; it is not corrected for the number of rows. "
+        f"{DASH} is undefined: constant predictions.",
     ]
     return Table("comparison", f"Differences from {reference}", cells, notes)
 

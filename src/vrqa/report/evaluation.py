@@ -31,7 +31,7 @@ def read_predictions(path: Path, items: pd.DataFrame, seed: int) -> dict[str, np
     else:
         keys, wanted = table["path"].map(_matcher(items["path"])), items["path"]
     methods = {}
-    for name, rows in values.groupby(table["method"] if "method" in table else lambda _: path.stem, sort=False):
+    for name, rows in values.groupby(table.get("method", lambda _: path.stem), sort=False):
         by_key = rows.groupby(keys)
         raise_together(
             f"{path} has differing predictions for one item",
@@ -100,8 +100,10 @@ def evaluate(
             rows.append({"method": name, "subset": column} | cells)
     seen = origin.get("sources", []) if scorer else training["source"]
     notes = [
-        f"{dataset.note or dataset.name}. Labels: {labels or dataset.labels}. Split: {split}, by {protocol}, seed {seed}; "
-        f"{len(chosen)} items of {chosen['source'].nunique()} sources; {chosen['source'].isin(seen).mean():.0%} share a "
+        f"{dataset.note or dataset.name}. Labels: {labels or dataset.labels}. "
+        f"Split: {split}, by {protocol}, seed {seed}; "
+        f"{len(chosen)} items of {chosen['source'].nunique()} sources; "
+        f"{chosen['source'].isin(seen).mean():.0%} share a "
         f"source name with the {'model' if scorer else 'split'}'s training.",
         "The logistic is fitted to these items. RL2E means something only for predictions in the labels' units.",
         *(f"{DASH} undefined: {reason}." for reason in sorted(reasons - {""})),

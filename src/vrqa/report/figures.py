@@ -15,7 +15,7 @@ from vrqa.report.tables import HEADINGS, session_matrix, session_srcc
 from vrqa.sheets import read_csv
 
 PREFERRED = ("rl-scaniqa", "asal", "ridge", "seqft", "random")
-STYLE = {
+STYLE: Any = {
     "text.parse_math": False,
     "pdf.fonttype": 42,
     "font.size": 9,
@@ -134,7 +134,8 @@ def cases(run: Run) -> Figure | None:
     pictures = np.load(run.folder / "analysis" / method / "pictures.npz")
     shown = max(len(pictures[f"case{index}"]) for index in rows.index)
     figure, axes = _panels(run, len(rows) * (shown + 1), shown + 1, (2.8, 1.7))
-    grid = np.linspace(*np.percentile([*run.items["mos"], *rows["prediction"]], [0, 100]), 600)
+    scores = [*run.items["mos"], *rows["prediction"]]
+    grid = np.linspace(min(scores), max(scores), 600)
     for index, case in rows.iterrows():
         *frames, panel = axes[index * (shown + 1) :][: shown + 1]
         for slot in frames:

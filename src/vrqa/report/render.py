@@ -68,7 +68,8 @@ class Table:
 
     def _repr_html_(self) -> str:
         notes = "".join(f"<li>{html.escape(note)}</li>" for note in self.notes)
-        return f"<h3>{html.escape(self.title)}</h3>{self.cells.reset_index().to_html(index=False, border=0)}<ul>{notes}</ul>"
+        grid = self.cells.reset_index().to_html(index=False, border=0)
+        return f"<h3>{html.escape(self.title)}</h3>{grid}<ul>{notes}</ul>"
 
 
 def print_tables(tables: Sequence[Table]) -> None:

@@ -72,7 +72,7 @@ class World:
         self.final_reward = final_reward
         width = self.overview.shape[-1]
         self.action_space = spaces.Discrete(CANDIDATES)
-        self.observation_space = spaces.Dict(
+        self.observation_space: spaces.Space = spaces.Dict(
             candidates=spaces.Box(-FEATURE_BOUND, FEATURE_BOUND, (CANDIDATES, width)),
             overview=spaces.Box(-FEATURE_BOUND, FEATURE_BOUND, (width,)),
             visited=spaces.MultiBinary(CANDIDATES),

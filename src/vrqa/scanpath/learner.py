@@ -38,12 +38,12 @@ class ScanLearner(Learner):
 
     class Options(Spec):
         rewards: Rewards = Rewards()
-        paths: int = Field(8, ge=1)  # a picture, in training
-        ppo_epochs: int = Field(4, ge=1)
-        policy_lr: float = Field(3.0, gt=0)  # times the assessor's
-        rank: float = Field(0.2, ge=0)
-        per_path: float = Field(0.0, ge=0, le=1)  # share of the error that is taken on single paths
-        augmentation: float = Field(1.0, ge=0)
+        paths: int = Field(default=8, ge=1)  # a picture, in training
+        ppo_epochs: int = Field(default=4, ge=1)
+        policy_lr: float = Field(default=3.0, gt=0)  # times the assessor's
+        rank: float = Field(default=0.2, ge=0)
+        per_path: float = Field(default=0.0, ge=0, le=1)  # share of the error that is taken on single paths
+        augmentation: float = Field(default=1.0, ge=0)
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)

@@ -31,7 +31,7 @@ def build(name: str, live: str, panoramas: Path, out: Path) -> dict[str, float]:
     spec, fit = ViewSpec.checked(conf["views"]), FitSpec.checked(conf["fit"])
     items = load_dataset(live).items
     scores, folds = 1 + items["mos"].to_numpy() / 25, live_folds(items)
-    places = [path for path, role in panorama_roles(panoramas).items() if role != "test"]
+    places = [path for path, role in panorama_roles(panoramas).items() if role == "train"]
     pictures, ladders = picture_features([Path(file) for file in items["file"]], spec), ladder_features(places, spec)
 
     means, stds = np.empty(len(items)), np.empty(len(items))
@@ -52,7 +52,13 @@ def build(name: str, live: str, panoramas: Path, out: Path) -> dict[str, float]:
     belief.noise_variance *= calibration(errors, stds) ** 2
     origin = {"dataset": "LIVE In the Wild", "pictures": len(items), "panoramas": [path.stem for path in places]}
     origin["sources"] = sorted({*items["source"], *(path.stem for path in places)})
-    description = {"kind": "viewport", "spec": spec.plain(), "fit": fit.plain(), "held_out": figures, "trained_on": origin}
+    description = {
+        "kind": "viewport",
+        "spec": spec.plain(),
+        "fit": fit.plain(),
+        "held_out": figures,
+        "trained_on": origin,
+    }
     write_checkpoint(out / name, {key: value.float() for key, value in belief.state_dict().items()}, description)
     return figures
 

@@ -33,8 +33,14 @@ def fit_head(pictures: np.ndarray, scores: np.ndarray, ladders: np.ndarray, spec
     photos, views = torch.tensor(pictures, dtype=torch.float64), torch.tensor(ladders, dtype=torch.float64)
     std, offset = photos.std(0), float(scores.mean())
     belief = LinearBelief(
-        **{"centre": photos.mean(0), "gain": 1 / (std + 0.1 * std.mean()), "offset": offset, "constant": CONSTANT},
-        **{"penalty": spec.penalty * photos.shape[1], "weights": 0.0, "directions": 0.0, "noise_variance": 1.0},
+        centre=photos.mean(0),
+        gain=1 / (std + 0.1 * std.mean()),
+        offset=offset,
+        constant=CONSTANT,
+        penalty=spec.penalty * photos.shape[1],
+        weights=0,
+        directions=0,
+        noise_variance=1,
     )
     rated, targets = belief.design(photos), torch.tensor(scores) - offset
     design = belief.design(views.flatten(0, 3)).unflatten(0, views.shape[:4])
@@ -46,7 +52,9 @@ def fit_head(pictures: np.ndarray, scores: np.ndarray, ladders: np.ndarray, spec
     ]
     roots = [(weight * len(rated) / len(rows)) ** 0.5 for rows, _, weight in constraints]
     hinges = torch.cat([rows * root for (rows, _, _), root in zip(constraints, roots, strict=True)])
-    floors = torch.cat([torch.full((len(rows),), least * root) for (rows, least, _), root in zip(constraints, roots, strict=True)]).double()
+    floors = torch.cat(
+        [torch.full((len(rows),), least * root) for (rows, least, _), root in zip(constraints, roots, strict=True)]
+    ).double()
 
     active = torch.ones(len(hinges), dtype=torch.bool)
     for _ in range(NEWTON_STEPS):

@@ -27,7 +27,7 @@ from vrqa.synth.generate import find_panoramas, place_of, read_panorama
 from vrqa.synth.settings import synth_settings
 
 # VP9 and stitching faults are left out, to test the models on what they never saw.
-LADDERS = {
+LADDERS: dict[str, list[float]] = {
     "h264": [24, 31, 38, 46],
     "h264-2k": [18, 28, 36, 44],
     "hevc": [24, 32, 40, 47],
@@ -44,8 +44,8 @@ def _distort(panorama: np.ndarray, name: str, amount: float, rng: np.random.Gene
         return DISTORTIONS[name](panorama, amount, rng)
     codec, _, half_size = name.partition("-")
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / "frame.mp4"
-        write_video(path, [resize(panorama, 2048, 1024) if half_size else panorama], 30, codec, crf=amount)
+        path = Path(folder) / "frame.mp4"  # with B-frames on, x265 gives a lone frame a bad timestamp
+        write_video(path, [resize(panorama, 2048, 1024) if half_size else panorama], 30, codec, crf=amount, bf=0)
         return next(Video(path).frames([0], SPHERE_SIZE))
 
 

@@ -57,5 +57,6 @@ def learn(
     write_csv(out / "held-out.csv", predictions.drop(columns=["seed", "subset"]))
     scorer.rater.save(out)
     summary = summarise(predictions)
-    about = f"Labels: {dataset.labels}. Learned from {len(taught)} ratings; held out {len(held)} of {held['source'].nunique()} other sources."
+    about = f"Labels: {dataset.labels}. Learned from {len(taught)} ratings."
+    about += f" Held out: {len(held)} ratings of {held['source'].nunique()} other sources."
     return Table("learn", "Held-out ratings", metric_cells(summary).rename_axis("model"), [about, *dash_notes(summary)])

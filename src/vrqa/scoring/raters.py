@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from pydantic import Field
-from torch import Tensor
+from torch import Tensor, nn
 
 from vrqa.data.views import decode_size, render, sample_times, spread_shares
 from vrqa.errors import VrqaError
@@ -20,7 +20,7 @@ from vrqa.models.quality import frozen_encoder
 from vrqa.models.ridge import RidgeHead, StreamingRidge
 from vrqa.models.scan import ScanHead, frame_of_step
 from vrqa.models.specs import EncoderSpec, Scale
-from vrqa.models.survey import CANDIDATES, SurveyEncoder
+from vrqa.models.survey import CANDIDATES, Survey, SurveyEncoder
 from vrqa.scoring.looking import look_around
 from vrqa.scoring.rating import Assessment, View, Viewing
 from vrqa.spec import Spec
@@ -141,8 +141,7 @@ class BenchmarkRater:
         head, encoder = self.model.head, self.encoder
         assert isinstance(head, ScanHead) and isinstance(encoder, SurveyEncoder)
         frames = torch.from_numpy(pixels).to(self.device)
-        survey = encoder.glance(frames)
-        survey = survey._make(part[None] for part in survey)
+        survey = Survey(*(part[None] for part in encoder.glance(frames)))
         needed = head.needed(head.choose(survey, head.assessor.project(survey)), len(times))[0]
         survey.viewports[0, needed] = encoder.look(frames[:, :CANDIDATES][needed])
         scene = head.assessor.project(survey)
@@ -167,8 +166,9 @@ class BenchmarkRater:
     def learn(self, assessments: list[Assessment], scores: Tensor) -> None:
         features = torch.stack([assessment.features for assessment in assessments])
         residuals = scores - torch.tensor([assessment.score for assessment in assessments])
-        if isinstance(self.model.head, RidgeHead):
-            self.model.head.ridge.update(features, scores)
+        head: nn.Module = self.model.head
+        if isinstance(head, RidgeHead):
+            head.ridge.update(features, scores)
         elif self.correction:
             self.correction.observe(features, residuals + self.correction(features)[0])
         else:

@@ -37,8 +37,8 @@ class ASAL(Learner):
     """L(new) + α·L(replayed key frames, through the adapter) + β·Σ‖h − p(φ(h))‖₂ (Eqs. 3 and 11–13)."""
 
     class Options(Spec):
-        alpha: float = Field(1.0, ge=0)
-        beta: float = Field(1.0, ge=0)
+        alpha: float = Field(default=1.0, ge=0)
+        beta: float = Field(default=1.0, ge=0)
         select_key_frames: bool = True  # else the frames are drawn at random
         adapter: bool = True
 

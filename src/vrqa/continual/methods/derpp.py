@@ -16,8 +16,8 @@ class DERpp(Learner):
     """L + α·MSE(ŝ, prediction at insertion) + β·MSE(ŝ, score), on two draws from a reservoir."""
 
     class Options(Spec):
-        alpha: float = Field(1.0, ge=0)
-        beta: float = Field(1.0, ge=0)
+        alpha: float = Field(default=1.0, ge=0)
+        beta: float = Field(default=1.0, ge=0)
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)

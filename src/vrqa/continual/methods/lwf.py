@@ -15,7 +15,7 @@ class LwF(Learner):
     """From the second session: warm up the head alone, freeze a teacher, then L + α·MSE(ŝ, teacher's ŝ)."""
 
     class Options(Spec):
-        alpha: float = Field(1.0, ge=0)
+        alpha: float = Field(default=1.0, ge=0)
         warm_up: bool = True
 
     def __init__(self, *arguments: Any) -> None:

@@ -34,8 +34,8 @@ class MAGR(Learner):
     """Replays stored features through a projector that follows the backbone's drift."""
 
     class Options(Spec):
-        graph: float = Field(1.0, ge=0)
-        backbone_lr: float = Field(0.01, gt=0)
+        graph: float = Field(default=1.0, ge=0)
+        backbone_lr: float = Field(default=0.01, gt=0)
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)

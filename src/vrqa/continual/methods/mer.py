@@ -18,7 +18,7 @@ class MER(Learner):
     """
 
     class Options(Spec):
-        gamma: float = Field(1.0, ge=0, le=1)
+        gamma: float = Field(default=1.0, ge=0, le=1)
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)

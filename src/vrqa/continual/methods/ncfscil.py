@@ -15,8 +15,8 @@ class NCFSCIL(Learner):
     """L(new) + L(replay) + α·½·mean(hᵀe − 1)², where e is the fixed prototype of the score's bin."""
 
     class Options(Spec):
-        alpha: float = Field(1.0, ge=0)
-        bins: int = Field(10, ge=1)
+        alpha: float = Field(default=1.0, ge=0)
+        bins: int = Field(default=10, ge=1)
 
     prototypes: Tensor
 

@@ -17,7 +17,7 @@ class SLCA(Learner):
     """A slow backbone; then the head alone is refitted to draws from each session's Gaussian over [h; s]."""
 
     class Options(Spec):
-        backbone_lr: float = Field(0.1, gt=0)
+        backbone_lr: float = Field(default=0.1, gt=0)
         align: bool = True
 
     means: Tensor

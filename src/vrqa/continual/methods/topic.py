@@ -29,7 +29,7 @@ class TOPIC(Learner):
     """Replayed clips must keep their stored features, and sessions must stay apart. Scores are not replayed."""
 
     class Options(Spec):
-        strength: float = Field(1.0, ge=0)
+        strength: float = Field(default=1.0, ge=0)
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)

@@ -1,0 +1,1 @@
+"""Benchmarks that are scripts, and the current results."""

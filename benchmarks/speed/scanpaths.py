@@ -1,0 +1,104 @@
+"""The environment, PPO and scanpath scoring."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import torch
+from stable_baselines3 import PPO
+from stable_baselines3.common.env_util import make_vec_env
+
+import vrqa.scanpath  # noqa: F401
+from benchmarks.speed.timing import Row, check_close, scene, timed
+from vrqa.continual.loop import run_sessions
+from vrqa.data.clips import Clips
+from vrqa.data.splits import Session
+from vrqa.data.views import render
+from vrqa.joint.learner import Course
+from vrqa.joint.recipe import Recipe
+from vrqa.joint.state import RunState
+from vrqa.models.checkpoint import save_model
+from vrqa.models.hardware import uses_bf16
+from vrqa.models.quality import QualityModel, frozen_encoder
+from vrqa.models.specs import EncoderSpec, ModelSpec, Views
+from vrqa.scanpath.learner import ScanLearner
+from vrqa.scoring.scorer import Scorer
+
+ID, ENVIRONMENTS, STEPS = "vrqa/Viewport-v0", 64, 7
+VIEWS = Views(kind="grid")
+
+
+def environment_rows(folder: Path) -> Iterator[Row]:
+    actions = np.random.default_rng(0).integers(0, 32, (400, ENVIRONMENTS))
+
+    def rewards(mode: str) -> tuple[float, np.ndarray]:
+        env = gymnasium.make_vec(ID, ENVIRONMENTS, mode, data=scene(256), viewport=56)
+        env.reset(seed=0)
+        return timed(lambda: np.stack([env.step(step)[1] for step in actions]), 2)
+
+    (ours_s, ours), (peer_s, theirs) = rewards("vector_entry_point"), rewards("sync")
+    yield Row("vector-environment", ours_s, peer_s, 10, check_close(ours, theirs, 1e-6, "rewards"))
+
+
+def _model(encoder: EncoderSpec, panorama: np.ndarray, width: int) -> tuple[QualityModel, np.ndarray]:
+    packed = frozen_encoder(VIEWS, encoder).encode(render(panorama, VIEWS, is_flat=False)[None])
+    torch.manual_seed(0)
+    head = {"kind": "scan", "neck": 0, "scan.width": width}
+    model = QualityModel(
+        ModelSpec.build({"views": VIEWS.plain(), "encoder": encoder.plain(), "head": head, "clip_shape": packed.shape})
+    )
+    model.standardise(lambda: torch.from_numpy(packed)[None])
+    return model, packed
+
+
+def ppo_rows(folder: Path) -> Iterator[Row]:
+    """Both take 40 rollouts of 64 episodes, with four PPO epochs over each whole rollout, on the step reward."""
+    panorama, rollouts = scene(1024), 40
+    model, packed = _model(EncoderSpec(names=["filters"], front=False), panorama, 128)
+    np.save(folder / "survey.npy", packed)
+    count, none = 8 * rollouts, np.empty(0, int)
+    clips = Clips([folder / "survey.npy"], np.zeros(count, int), np.zeros((count, 1, 1), int))
+    clips.place(torch.device("cpu"), np.arange(count))
+    recipe = Recipe.build(
+        {"training": {"epochs": 1, "batch": 8}, "options": {"paths": 8, "rewards": {"step": 1, "set": 0, "task": 0}}}
+    )
+    learner = ScanLearner(
+        model, recipe, Course(clips, torch.full((count,), 3.0), [Session("joint", np.arange(count), none, none)])
+    )
+    ours_s, record = timed(lambda: run_sessions(learner, RunState(folder / "none", np.inf), 0, [], lambda row: None))
+
+    envs = make_vec_env(lambda: gymnasium.make(ID, data=panorama), ENVIRONMENTS)
+    agent = PPO("MultiInputPolicy", envs, 3e-3, STEPS, ENVIRONMENTS * STEPS, 4, seed=0, device="cpu")
+    peer_s, _ = timed(lambda: agent.learn(rollouts * ENVIRONMENTS * STEPS))
+    sizes = [sum(weight.numel() for weight in policy.parameters()) for policy in (learner.head.policy, agent.policy)]
+    returns = record.curves[0]["reward"], np.mean([episode["r"] for episode in agent.ep_info_buffer])
+    yield Row(
+        "ppo", ours_s, peer_s, 5, f"{sizes[0]} and {sizes[1]} weights; " + check_close(*returns, 3, "episode returns")
+    )
+
+
+def scan_scoring_rows(folder: Path) -> Iterator[Row]:
+    panorama, spec = scene(1024), EncoderSpec(names=["vit_small_patch14_dinov2.lvd142m"], front=False)
+    model, _ = _model(spec, panorama, 128)
+    save_model(folder / "scan-model", model.eval())
+    scorer, plain = Scorer(folder / "scan-model", device="cpu"), frozen_encoder(VIEWS, spec, "fp32")
+    ours_s, rating = timed(lambda: scorer.score(panorama, "equirectangular", "mono"), 2)
+
+    @torch.no_grad()
+    def once() -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+        return model.head.trace(plain(torch.from_numpy(render(panorama, VIEWS, is_flat=False))[None])[None])
+
+    once_s, (paths, scores, _) = timed(once)
+
+    def every_visit() -> None:
+        pixels = torch.from_numpy(render(panorama, VIEWS, is_flat=False))
+        plain.glance(pixels[None])
+        for path in paths[0]:
+            plain.look(pixels[path])
+
+    note = check_close(rating.score, scores.mean().item(), 0.02, "scores")
+    yield Row(
+        "scanpath-scoring", ours_s, timed(every_visit)[0], 6 if uses_bf16("auto", torch.device("cpu")) else 3, note
+    )
+    yield Row("scanpath-scoring-against-32-once", ours_s, once_s, None, note)

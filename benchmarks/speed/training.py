@@ -1,0 +1,196 @@
+"""Training steps and streams, beside plain PyTorch loops."""
+
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pandas as pd
+import timm
+import torch
+import torchvision
+from torch import Tensor, nn
+
+from benchmarks.speed.timing import Row, check_close, scene, timed
+from vrqa.continual.loop import run_sessions
+from vrqa.continual.methods.asal import ASAL
+from vrqa.data.cache import cached_clips
+from vrqa.data.clips import Clips
+from vrqa.data.manifest import make_dataset
+from vrqa.data.splits import Session
+from vrqa.experiment.settings import Settings
+from vrqa.joint.learner import Course, Learner
+from vrqa.joint.state import RunState
+from vrqa.media.encode import write_video
+from vrqa.models.hardware import uses_bf16
+from vrqa.models.quality import QualityModel, frozen_encoder
+from vrqa.models.specs import ModelSpec
+from vrqa.objectives.losses import correlation_loss, error_loss
+from vrqa.spec import find_conf, read_yaml
+from vrqa.storage import cache_root
+
+CPU = torch.device("cpu")
+MEAN, STD = torch.tensor([0.485, 0.456, 0.406]), torch.tensor([0.229, 0.224, 0.225])
+PAPER = Settings.build(read_yaml(find_conf("profile", "paper")))
+
+
+def _learner(kind: type[Learner], settings: Settings, clips: Clips, sessions: int, size: int) -> Learner:
+    none = np.empty(0, int)
+    stream = [Session(str(index), np.arange(size) + index * size, none, none) for index in range(sessions)]
+    torch.manual_seed(0)
+    model = QualityModel(ModelSpec(encoder=settings.encoder, head=settings.head, clip_shape=clips.shape))
+    model.set_precision(settings.precision)
+    return kind(model, settings, Course(clips, 1 + 4 * torch.rand(sessions * size), stream, is_continual=True))
+
+
+def _teach(learner: Learner, folder: Path) -> Learner:
+    (folder / "resume.safetensors").unlink(missing_ok=True)
+    run_sessions(learner, RunState(folder / "resume.safetensors", 2.0), 0, [], lambda row: None)
+    return learner
+
+
+def _cached_frames(folder: Path, items: int) -> tuple[Clips, np.ndarray]:
+    """Items of seven frames at 1024×512, drawn from 21."""
+    picture = scene(1024)
+    frames = np.stack([np.roll(picture, 40 * step, axis=1) for step in range(21)])
+    np.save(folder / "frames.npy", frames[:, None])
+    return Clips([folder / "frames.npy"], np.zeros(items, int), np.arange(items * 7).reshape(items, 1, 7) % 21), frames
+
+
+class PlainModel(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.trunk = torchvision.models.resnet18()
+        self.trunk.load_state_dict(timm.create_model("resnet18.tv_in1k", pretrained=True).state_dict())
+        self.trunk.fc = nn.Identity()
+        self.head = nn.Sequential(nn.Linear(512, 256), nn.ReLU(), nn.Linear(256, 128), nn.ReLU(), nn.Linear(128, 2))
+
+    def features(self, clips: Tensor) -> Tensor:
+        pictures = (clips.flatten(0, 1) / 255 - MEAN.to(clips.device)) / STD.to(clips.device)
+        return self.trunk(pictures.permute(0, 3, 1, 2).contiguous()).unflatten(0, clips.shape[:2])
+
+    def loss(self, features: Tensor, scores: Tensor) -> Tensor:
+        mean, log_variance = self.head(features).mean(1).T
+        sampled = mean + torch.randn_like(mean) * (log_variance / 2).exp()
+        return correlation_loss(sampled, scores) + 0.05 * error_loss(sampled, scores)
+
+
+def _against_fp32(learner: Learner) -> str:
+    ours = learner.predict(np.arange(3))[0].cpu()
+    learner.model.set_precision("fp32")
+    return check_close(
+        ours.numpy(), learner.predict(np.arange(3))[0].cpu().numpy(), 0.05, "predictions and our fp32 path's"
+    )
+
+
+def paper_step_rows(folder: Path) -> Iterator[Row]:
+    clips, frames = _cached_frames(folder, 3)
+    for index, frame in enumerate(frames):
+        cv2.imwrite(str(folder / f"frame{index}.png"), frame)
+    plain, learner = PlainModel(), _learner(Learner, PAPER, clips, 1, 3).train()
+    optimizers = torch.optim.Adam(plain.parameters(), 1e-4), learner.configure_optimizers()
+    learner.shuffle()
+
+    def descend(optimizer: torch.optim.Optimizer, loss: Tensor) -> None:
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+
+    def peer() -> None:
+        pixels = torch.from_numpy(np.stack([cv2.imread(str(folder / f"frame{index}.png")) for index in range(21)]))
+        descend(optimizers[0], plain.loss(plain.features(pixels.unflatten(0, (3, 7))), learner.course.scores))
+
+    ours_s, peer_s = timed(lambda: descend(optimizers[1], learner.training_step(0)), 2)[0], timed(peer, 2)[0]
+    is_native = uses_bf16("auto", CPU)
+    note = (
+        _against_fp32(learner)
+        if is_native
+        else "no native bf16, so this is our fp32 path and the target does not apply"
+    )
+    yield Row("paper-training-step", ours_s, peer_s, 4 if is_native else None, note)
+
+
+class TrunkEveryStep(Clips):
+    """Frames from the cache, through the frozen trunk whenever they are asked for."""
+
+    def __init__(self, frames: Clips, settings: Settings, shape: tuple[int, ...]) -> None:
+        self.frames, self.shape = frames, shape
+        self.encoder = frozen_encoder(settings.views, settings.encoder)
+
+    def take(self, items: np.ndarray, jitter: bool = False) -> Tensor:
+        pixels = self.frames.take(items)
+        return torch.from_numpy(self.encoder.encode(pixels.flatten(0, 1).numpy())).unflatten(0, pixels.shape[:2])
+
+
+def continual_rows(folder: Path) -> Iterator[Row]:
+    """ASAL on five sessions of eight items at 256×128, so that the peer ends within minutes."""
+    settings = Settings.build({"views.width": 256})
+    for index in range(10):
+        picture = scene(256, index)
+        write_video(folder / f"short{index}.mp4", (np.roll(picture, step, axis=1) for step in range(30)), 2)
+    rows = [(f"short{index}.mp4", yaw, seconds) for index in range(10) for yaw in (0, 150) for seconds in (7, 15)]
+    table = pd.DataFrame(rows, columns=["path", "yaw", "duration"])
+    items = make_dataset("", table.assign(mos=table.index), folder, "", "").items
+
+    def stream(clips: Clips) -> Tensor:
+        learner = _learner(ASAL, settings, clips, 5, 8)
+        learner.standardise()
+        return _teach(learner, folder).predict(np.arange(40))[0]
+
+    def ours() -> Tensor:
+        shutil.rmtree(cache_root() / "features", ignore_errors=True)
+        return stream(cached_clips(items, settings.views, settings.encoder, CPU))
+
+    def peer() -> Tensor:
+        frames = cached_clips(items, settings.views, settings.encoder.changed({"frozen": False}), CPU)
+        return stream(
+            TrunkEveryStep(frames, settings, cached_clips(items, settings.views, settings.encoder, CPU).shape)
+        )
+
+    (ours_s, mine), (peer_s, theirs) = timed(ours, 2), timed(peer)
+    yield Row("continual-method", ours_s, peer_s, 10, check_close(mine.numpy(), theirs.numpy(), 0.05, "predictions"))
+
+
+def _plain_asal(plain: PlainModel, clips: Clips, scores: Tensor, epochs: int) -> None:
+    """Frames wait in host memory, and go to the GPU batch by batch."""
+    mixing = torch.zeros(7, 3, device="cuda", requires_grad=True)
+    memory: list[int] = []
+    for session in np.arange(250).reshape(5, 50):
+        optimizer = torch.optim.Adam([*plain.parameters(), mixing], 1e-4, weight_decay=5e-4)
+        for _ in range(epochs):
+            for batch in np.array_split(np.random.default_rng().permutation(session), 17):
+                features = plain.features(clips.take(batch)[:, :, 0].cuda())
+                loss = (
+                    plain.loss(features, scores[batch])
+                    + (features - mixing.softmax(1) @ features[:, ::3]).norm(dim=(1, 2)).sum()
+                )
+                if memory:
+                    old = np.random.default_rng().choice(memory, 2, replace=False)
+                    loss = loss + plain.loss(
+                        mixing.softmax(1) @ plain.features(clips.take(old)[:, ::3, 0].cuda()), scores[old]
+                    )
+                optimizer.zero_grad()
+                loss.backward()
+                optimizer.step()
+        memory += list(session[:10])
+    torch.cuda.synchronize()
+
+
+def gpu_rows(folder: Path) -> Iterator[Row]:
+    if not torch.cuda.is_available():
+        yield Row("gpu-asal-five-sessions", np.nan, np.nan, 3, "not measured: no GPU")
+        return
+    device = torch.device("cuda", 0)
+    on_host, on_device = (_cached_frames(folder, 250)[0] for _ in range(2))
+    on_host.place(CPU, np.arange(250))
+
+    def ours() -> Learner:
+        on_device.place(device, np.arange(250))
+        return _teach(_learner(ASAL, PAPER, on_device, 5, 50).to(device), folder)
+
+    ours_s, learner = timed(ours)
+    peer_s, _ = timed(
+        lambda: _plain_asal(PlainModel().cuda(), on_host, learner.course.scores.cuda(), PAPER.training.epochs)
+    )
+    yield Row("gpu-asal-five-sessions", ours_s, peer_s, 3, f"{torch.cuda.get_device_name()}; {_against_fp32(learner)}")

@@ -1,0 +1,216 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from PIL import Image
+from support import encode, real_data
+
+import vrqa
+from vrqa.cli import main
+from vrqa.errors import VrqaError
+from vrqa.media.distortions import blend, blur, jpeg, noise, patch_mask
+from vrqa.media.layout import Eyes, Layout
+from vrqa.media.picture import Frames
+from vrqa.models.checkpoint import write_checkpoint
+from vrqa.models.encoder import Encoder
+from vrqa.models.ridge import StreamingRidge
+from vrqa.scoring import looking
+from vrqa.scoring.fit import FitSpec, calibration, fit_head
+from vrqa.scoring.learning import learn
+from vrqa.scoring.raters import WEIGHTS, ViewSpec
+from vrqa.sphere.geometry import separation, spiral
+from vrqa.synth.generate import read_panorama
+from vrqa.synth.scenes import render_scene
+
+RNG = np.random.default_rng(0)
+SCENE = render_scene("Forest", 0, 1024)
+SPHERE = ("equirectangular", "mono")
+
+
+@pytest.fixture(scope="module")
+def light(tmp_path_factory):
+    """A model of the shipped kind on the filter bank, which has learned that noise is bad."""
+    spec = ViewSpec.build({"size": 64, "encoder": {"names": ["filters"], "front": False}})
+    sigmas = np.repeat([0, 10, 20, 40], 6)
+    eyes = (
+        Eyes(Frames(noise(render_scene("Forest", index, 512), sigma, RNG)[None]), Layout(*SPHERE))
+        for index, sigma in enumerate(sigmas)
+    )
+    views = np.concatenate([next(looking.look_around(one, 64, 0)).views[::4] for one in eyes])
+    ridge = StreamingRidge(48)
+    ridge.update(
+        torch.from_numpy(Encoder(spec.encoder).encode(views[:, None])),
+        torch.tensor(4.5 - sigmas / 16).repeat_interleave(16),
+    )
+    folder = tmp_path_factory.mktemp("light")
+    write_checkpoint(folder, ridge.posterior().state_dict(), {"kind": "viewport", "spec": spec.plain()})
+    return folder
+
+
+def save(path, pixels):
+    Image.fromarray(pixels).save(path)
+    return str(path)
+
+
+def test_paths_arrays_and_tensors_give_one_score(light, tmp_path):
+    scorer = vrqa.Scorer(light)
+    planes = torch.from_numpy(SCENE).permute(2, 0, 1)
+    sources = (save(tmp_path / "a.png", SCENE), tmp_path / "a.png", SCENE, planes, planes[None] / 255)
+    assert {scorer.score(source).score for source in sources} == {vrqa.score(SCENE, model=light).score}
+    for bad in (planes.float(), planes[0], torch.full((3, 64, 64), torch.nan)):
+        with pytest.raises(VrqaError):
+            scorer.score(bad)
+
+
+def test_worst_gives_the_place_and_time_of_a_fault(light, tmp_path):
+    centre = np.array([100, 25])
+    faulty = blend(SCENE, noise(SCENE, 60, RNG), patch_mask(512, 1024, *centre, 40))
+    assert separation(centre, np.array([(worst := vrqa.score(faulty, model=light).worst).yaw, worst.pitch])) < 40
+    frames = [noise(SCENE, 40, RNG) if 10 <= index < 15 else SCENE for index in range(20)]
+    rating = vrqa.score(encode(tmp_path / "a.mp4", frames, options={"preset": "ultrafast"}), model=light)
+    assert 1 <= rating.worst.time < 1.5 and [score < 3.3 for score in rating.timeline.values()] == [
+        0,
+        0,
+        0,
+        0,
+        1,
+        1,
+        0,
+        0,
+    ]
+
+
+def test_both_eyes_count(light):
+    scorer, bad = vrqa.Scorer(light), noise(SCENE, 30, RNG)
+    halfway = (scorer.score(SCENE).score + scorer.score(bad, *SPHERE).score) / 2
+    assert scorer.score(np.vstack([SCENE, bad]), "equirectangular", "top-bottom").score == pytest.approx(
+        halfway, abs=0.1
+    )
+
+
+def test_the_views_cover_the_sphere_once_a_cycle_and_stay_inside_a_half_sphere():
+    def centres(projection, frames):
+        eyes = Eyes(Frames(np.stack([SCENE] * frames)), Layout(projection, "mono"))
+        return np.concatenate([moment.centres for moment in looking.look_around(eyes, 32, eyes.duration)])
+
+    still = centres("equirectangular", 1)
+    assert separation(spiral(500, 75)[:, None], still).min(1).max() < 21
+    assert sorted(map(tuple, centres("equirectangular", 3))) == sorted(map(tuple, still))
+    assert abs(centres("180", 1)[:, 0]).max() < 90
+
+
+def test_a_batch_reports_a_broken_file_and_scores_the_rest(light, tmp_path, capsys):
+    save(tmp_path / "good.png", SCENE)
+    save(tmp_path / "flat.jpg", SCENE[100:400, :400])
+    (tmp_path / "broken.mp4").write_text("not a video")
+    assert main(["score", str(tmp_path), f"--model={light}", "--format=json"]) == 1
+    out, err = capsys.readouterr()
+    rows = json.loads(out)
+    assert (
+        [row["projection"] for row in rows] == ["flat", "equirectangular"]
+        and "broken.mp4" in err
+        and err.count("\n") == 1
+    )
+    assert all(
+        1 <= row["score"] <= 5 and row["std"] > 0 and {"yaw", "pitch", "time"} <= set(row["worst"]) for row in rows
+    )
+
+
+def test_the_gate_has_its_own_exit_status(light, tmp_path, capsys):
+    good, bad = save(tmp_path / "good.png", SCENE), save(tmp_path / "bad.png", noise(SCENE, 40, RNG))
+    options = [f"--model={light}", "--fail-under=3,5", "--format=csv", "--projection=equirectangular"]
+    assert [main(["score", path, *options]) for path in (good, bad)] == [0, 3]
+    assert capsys.readouterr().out.startswith("path,score,std,projection,stereo\n")
+
+
+def test_the_report_is_self_contained_and_keeps_names_as_text(light, tmp_path):
+    path = encode(tmp_path / "<script>&.mp4", [SCENE] * 5, options={"preset": "ultrafast"})
+    assert main(["score", str(path), f"--model={light}", f"--report={tmp_path}/a.html"]) == 0
+    page = (tmp_path / "a.html").read_text()
+    assert "<script" not in page and "http:" not in page and "<polyline" in page
+    assert page.count('src="data:image/jpeg') == page.count("src=") == 5
+    assert main(["score", str(path), f"--report={path}"]) == 1 and path.read_bytes()[4:8] == b"ftyp"
+
+
+def test_help_loads_no_torch_and_scoring_no_lightning(tmp_path):
+    script = f"""
+import sys, vrqa.cli
+vrqa.cli.build_parser().format_help()
+assert not {{"torch", "numpy", "pandas"}} & set(sys.modules)
+assert vrqa.cli.main(["score", {save(tmp_path / "a.png", SCENE[:300, :400])!r}]) == 0
+assert not any("lightning" in name for name in sys.modules)"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.fixture
+def ratings(tmp_path):
+    """Raters who mind blur, on a scale of 0 to 100."""
+    sigmas = np.resize([0.3, 0.8, 1.5, 3], 30)
+    paths = [
+        save(tmp_path / f"{index}.png", blur(render_scene("Forest", index, 512), sigma, RNG))
+        for index, sigma in enumerate(sigmas)
+    ]
+    pd.DataFrame({"path": paths, "mos": 90 - 25 * sigmas, "projection": "equirectangular"}).to_csv(
+        tmp_path / "ratings.csv", index=False
+    )
+    return tmp_path / "ratings.csv"
+
+
+def errors(table):
+    return table.cells["RL2E ↓"].astype(float)
+
+
+def test_learning_improves_held_out_ratings_and_keeps_what_was_known(light, ratings, tmp_path):
+    with pytest.raises(VrqaError, match="--scale"):
+        learn(ratings, light, tmp_path / "new")
+    before, after = errors(learn(ratings, light, tmp_path / "new", (0, 100)))
+    assert after < before / 2
+    learned, scene = vrqa.Scorer(tmp_path / "new"), render_scene("Forest", 99, 512)
+    assert learned.score(scene, *SPHERE).score > learned.score(noise(scene, 30, RNG), *SPHERE).score + 1
+    with pytest.raises(VrqaError, match="exists already"):
+        learn(ratings, light, tmp_path / "new", (0, 100))
+
+
+@pytest.mark.xdist_group("runs")
+@pytest.mark.parametrize(
+    ("run", "method"), [("continual_run", "asal"), ("continual_run", "ridge"), ("scan_run", "random")]
+)
+def test_any_checkpoint_learns_twice_and_is_saved_as_measured(request, ratings, tmp_path, run, method):
+    first = errors(learn(ratings, request.getfixturevalue(run).job(method, 0), tmp_path / "once", (0, 100)))
+    second = errors(learn(ratings, tmp_path / "once", tmp_path / "twice", (0, 100)))
+    assert first["after"] < first["before"] and second["before"] == first["after"]
+
+
+def test_the_fit_orders_ladders_that_the_ratings_say_nothing_about():
+    rng = np.random.default_rng(0)
+    pictures, ladders = rng.normal(size=(200, 6)), 0.1 * rng.normal(size=(30, 2, 4, 3, 6))
+    ladders[..., 1] += np.arange(4)[:, None]
+    spec = FitSpec(penalty=0.1, order=5, margin=0.3, clean=0, clean_floor=0, worst=0, worst_ceiling=5)
+    belief = fit_head(pictures, 3 + 0.5 * pictures[:, 0], ladders, spec)
+    assert (belief(torch.tensor(ladders.mean(3)).flatten(0, 2))[0].view(-1, 4).diff() < 0).all()
+    assert belief.weights[0] * belief.gain[0] == pytest.approx(0.5, abs=0.05)
+    assert calibration(rng.normal(0, 2, 20_000), np.ones(20_000)) == pytest.approx(2, rel=0.02)
+
+
+def test_the_shipped_heads_are_small():
+    assert 0 < sum(path.stat().st_size for path in WEIGHTS.rglob("*.safetensors")) <= 20e6
+
+
+def test_the_default_model_on_a_night_scene_that_it_never_saw():
+    trained_on = json.loads((WEIGHTS / "default/model.json").read_text())["trained_on"]["panoramas"]
+    panorama = read_panorama(
+        next(path for path in sorted(real_data("panoramas/Night").iterdir()) if path.stem not in trained_on)
+    )
+    clean, turned, damaged = (
+        vrqa.score(picture).score for picture in (panorama, np.roll(panorama, 1234, 1), jpeg(panorama, 10, RNG))
+    )
+    assert clean > 3 and abs(turned - clean) < 0.1 and damaged < clean - 0.3
+
+
+def test_the_accurate_model_puts_a_sharp_photograph_above_its_blurred_copy():
+    picture = np.asarray(Image.open(real_data("live-challenge/images/101.jpg")))
+    assert vrqa.score(picture, model="accurate").score > vrqa.score(blur(picture, 3, RNG), model="accurate").score + 0.5
