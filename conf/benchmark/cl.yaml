@@ -57,5 +57,5 @@ rows:
     like: ridge
     settings: {encoder: {names: [convnext_tiny.fb_in22k_ft_in1k], weights: []}}
     tune:
-      encoder.names: [[resnet18.tv_in1k], [convnext_tiny.fb_in22k_ft_in1k], [vit_small_patch14_dinov2.lvd142m@0.5]]
-      head.ridge.strength: [1, 10]
+      encoder.names: [[resnet18.tv_in1k], [convnext_tiny.fb_in22k_ft_in1k]]
+      head.ridge.strength: [1, 3, 10]

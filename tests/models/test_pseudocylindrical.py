@@ -2,9 +2,12 @@ import pytest
 import torch
 from torch.nn import functional as F
 
+from vrqa.models.encoder import Encoder
 from vrqa.models.pseudocylindrical import PseudocylindricalResNet
+from vrqa.models.specs import EncoderSpec
 from vrqa.models.trunks import TimmTrunk
 from vrqa.sphere.tiles import band_widths, slice_bands, unslice_bands, window
+from vrqa.synth.scenes import render_scene
 
 CPU = torch.device("cpu")
 
@@ -51,6 +54,18 @@ def test_full_width_bands_equal_a_wrap_padded_erp_network(training):
     pictures = torch.randn(2, 3, 128, 256, generator=torch.Generator().manual_seed(0))
     with torch.no_grad():
         torch.testing.assert_close(ours(pictures), plain(pictures), atol=2e-3, rtol=1e-3)
+
+
+def test_bfloat16_gives_nearly_the_features_and_gradients_of_float32():
+    pixels = torch.from_numpy(render_scene("City", 0, 128))[None, None]
+    encoder = Encoder(EncoderSpec(frozen=False, pseudocylindrical=True, depth=2)).eval()
+    results = []
+    for encoder.precision in ("fp32", "bf16"):
+        features = encoder(pixels)
+        (gradient,) = torch.autograd.grad(features.square().sum(), encoder.branches[0].trunk.network.conv1.weight)
+        results.append((features.flatten(), gradient.flatten()))
+    for exact, reduced in zip(*results, strict=True):
+        assert not torch.equal(exact, reduced) and F.cosine_similarity(exact, reduced, dim=0) > 0.95
 
 
 def test_it_does_fewer_multiplications_than_the_erp_network():

@@ -42,7 +42,7 @@ def test_ppo_finds_the_planted_viewport_of_unseen_pictures(tmp_path):
     teach(learner, tmp_path, rows.append)
     paths = learner.head.eval().trace(learner.course.clips.take(unseen))[0]
     assert (paths[:, 0] == best[unseen, None]).any(1).float().mean() > 0.8  # chance is 0.06
-    assert all(row["kl"] > 0 and 0 <= row["clip_fraction"] <= 1 for row in rows)
+    assert max(row["kl"] for row in rows) > 1e-4 and 0 < max(row["clip_fraction"] for row in rows) < 1
 
 
 @pytest.mark.parametrize("rule", ["policy", "glance", "random"])
@@ -75,13 +75,23 @@ def test_advantages_equal_the_backward_recursion():
 def test_the_gru_gets_gradients_until_the_ratio_is_clipped(monkeypatch):
     monkeypatch.setattr("vrqa.scanpath.ppo.VALUE_WEIGHT", 0)
     policy, scene = Policy(8, revisit=True), Scene(torch.randn(2, 1, 32, 8), torch.randn(2, 8))
-    with torch.no_grad():
-        episodes = collect(policy(scene, gumbel((2, 3, 4, 32))), torch.randn(2, 3, 4))
+    paths = policy.sample(scene, gumbel((2, 3, 4, 32)))
+    episodes = collect(policy(scene, paths), torch.randn(2, 3, 4))
     overshot = episodes._replace(log_probabilities=episodes.log_probabilities - episodes.advantages.sign())
     for batch, is_clipped in ((episodes, False), (overshot, True)):
-        loss, diagnostics = ppo_loss(policy, scene, batch, clip=0.2, entropy_weight=0)
+        loss, diagnostics = ppo_loss(policy(scene, paths), batch, clip=0.2, entropy_weight=0)
         assert diagnostics["clip_fraction"] == is_clipped
-        assert torch.autograd.grad(loss, policy.gru.weight_hh)[0].any() != is_clipped
+        assert torch.autograd.grad(loss, policy.gru.weight_hh_l0)[0].any() != is_clipped
+
+
+@pytest.mark.parametrize("revisit", [True, False])
+def test_retracing_gives_the_probabilities_that_chose_the_path(revisit):
+    torch.manual_seed(0)
+    policy, scene = Policy(8, revisit), Scene(torch.randn(2, 3, 32, 8), torch.randn(2, 8))
+    noise = 0.02 * gumbel((2, 5, 7, 32))
+    paths = policy.sample(scene, noise)
+    assert torch.equal((policy(scene, paths).log_probabilities + noise).argmax(-1), paths)
+    assert revisit or (paths.sort().values.diff() > 0).all()
 
 
 def test_the_fixed_rules_do_what_their_names_say():

@@ -98,7 +98,7 @@ def test_the_views_cover_the_sphere_once_a_cycle_and_stay_inside_a_half_sphere()
         return np.concatenate([moment.centres for moment in looking.look_around(eyes, 32, eyes.duration)])
 
     still = centres("equirectangular", 1)
-    assert separation(spiral(500, 75)[:, None], still).min(1).max() < 21
+    assert separation(spiral(500, looking.MAX_PITCH_DEG)[:, None], still).min(1).max() < 21
     assert sorted(map(tuple, centres("equirectangular", 3))) == sorted(map(tuple, still))
     assert abs(centres("180", 1)[:, 0]).max() < 90
 

@@ -15,7 +15,7 @@ from vrqa.data.splits import Session, continual_sessions, joint_session, union
 from vrqa.errors import VrqaError
 from vrqa.experiment.settings import Launch, Row, Settings, Study
 from vrqa.spec import find_conf, merge, read_yaml
-from vrqa.storage import digest
+from vrqa.storage import digest, file_digest
 
 CONTROL = "pixel-blind"
 
@@ -41,6 +41,8 @@ class Plan:
     def identity(self) -> dict[str, Any]:
         """What all runs in one folder share. Data counts by content, not by its place."""
         settings = self.settings.plain() | {"data": self.fingerprints[0], "cross": self.fingerprints[1:]}
+        if weights := [file_digest(Path(file)) for file in self.settings.encoder.weights if Path(file).is_file()]:
+            settings["encoder"]["weights"] = weights
         return settings | {"benchmark": self.benchmark, "profile": self.launch.profile}
 
     @property

@@ -40,7 +40,9 @@ def frame_of_step(frames: int, steps: int) -> Tensor:
 def along(paths: Tensor, per_viewport: Tensor) -> Tensor:
     """Pick (B, F, 32, ...) values along (B, K, T) paths."""
     frames = frame_of_step(per_viewport.shape[1], paths.shape[2]).to(paths.device)
-    return per_viewport[torch.arange(len(paths), device=paths.device)[:, None, None], frames, paths]
+    clips = torch.arange(len(paths), device=paths.device)[:, None, None]
+    rows = (clips * per_viewport.shape[1] + frames) * CANDIDATES + paths
+    return per_viewport.flatten(0, 2).index_select(0, rows.flatten()).unflatten(0, paths.shape)
 
 
 class Policy(nn.Module):
@@ -49,38 +51,46 @@ class Policy(nn.Module):
     def __init__(self, width: int, revisit: bool) -> None:
         super().__init__()
         self.revisit = revisit
-        self.gru = nn.GRUCell(width, width)
-        self.from_history, self.from_overview, self.from_candidate = (nn.Linear(width, width) for _ in range(3))
+        narrow = max(16, width // 4)  # attention runs for every candidate of every step, so it sets the cost
+        self.gru = nn.GRU(width, width, batch_first=True)
+        self.query, self.key = nn.Linear(2 * width, narrow), nn.Linear(width, narrow)
         self.place = nn.Parameter(0.1 * torch.randn(CANDIDATES, width))
-        self.seen = nn.Parameter(torch.zeros(width))
-        self.attend = nn.Linear(width, 1, bias=False)
-        self.critic = nn.Sequential(nn.Linear(2 * width, width), nn.Tanh(), nn.Linear(width, 1))
+        self.attend = nn.Linear(narrow, 1, bias=False)
+        self.revisiting = nn.Linear(2 * width, 1)
+        self.critic = nn.Sequential(nn.Linear(2 * width, narrow), nn.Tanh(), nn.Linear(narrow, 1))
 
-    def forward(self, scene: Scene, noise: Tensor | None = None, paths: Tensor | None = None) -> Walk:
-        """Walk by (B, K, T, 32) Gumbel `noise`, or retrace given `paths` with gradients through the GRU."""
-        given = paths if paths is not None else noise
-        assert given is not None
-        clips, count, steps = given.shape[:3]
-        keys = self.from_candidate(scene.candidates) + self.place
-        context = self.from_overview(scene.overview)[:, None]
-        history = context.new_zeros(clips, count, context.shape[-1])
-        visited = context.new_zeros(clips, count, CANDIDATES)
-        choices, log_probabilities, histories = [], [], []
+    def _logits(self, keys: Tensor, states: Tensor, visited: Tensor) -> Tensor:
+        """(B, T, 32, narrow) keys, (B, K, T, 2W) states and the (B, K, T, 32) mask to logits of the mask's shape."""
+        logits = self.attend((self.query(states)[..., None, :] + keys[:, None]).tanh_())[..., 0]
+        return logits + visited * (self.revisiting(states) if self.revisit else FORBIDDEN)
+
+    @staticmethod
+    def _states(histories: Tensor, scene: Scene) -> Tensor:
+        return torch.cat([histories, scene.overview[:, None, None].expand_as(histories)], dim=-1)
+
+    @torch.no_grad()
+    def sample(self, scene: Scene, noise: Tensor) -> Tensor:
+        """(B, K, T) paths, drawn by (B, K, T, 32) Gumbel noise."""
+        clips, count, steps = noise.shape[:3]
+        candidates = scene.candidates + self.place
+        keys, visited = self.key(candidates), torch.zeros_like(noise[:, :, :1])
+        history, choices = noise.new_zeros(1, clips * count, candidates.shape[-1]), []
         for step, frame in enumerate(frame_of_step(keys.shape[1], steps).tolist()):
-            query = (self.from_history(history) + context)[:, :, None]
-            logits = self.attend(torch.addcmul(query + keys[:, None, frame], visited[..., None], self.seen).tanh())
-            log_probability = (logits[..., 0] + (0 if self.revisit else FORBIDDEN) * visited).log_softmax(-1)
-            choice = paths[..., step] if paths is not None else (log_probability + given[:, :, step]).argmax(-1)
-            choices.append(choice)
-            log_probabilities.append(log_probability)
-            histories.append(history)
-            picked = F.one_hot(choice, CANDIDATES).to(visited)
-            visited = torch.maximum(visited, picked)
-            looked_at = picked @ (scene.candidates[:, frame] + self.place)
-            history = self.gru(looked_at.flatten(0, 1), history.flatten(0, 1)).view_as(history)
-        states = torch.stack(histories, dim=2)
-        values = self.critic(torch.cat([states, scene.overview[:, None, None].expand_as(states)], dim=-1))
-        return Walk(torch.stack(choices, dim=2), torch.stack(log_probabilities, dim=2), values[..., 0])
+            states = self._states(history.view(clips, count, 1, -1), scene)
+            choices.append((self._logits(keys[:, frame, None], states, visited) + noise[:, :, step, None]).argmax(-1))
+            visited.scatter_(3, choices[-1][..., None], 1)
+            history = self.gru(along(choices[-1], candidates[:, frame, None]).flatten(0, 1), history)[1]
+        return torch.cat(choices, dim=2)
+
+    def forward(self, scene: Scene, paths: Tensor) -> Walk:
+        """Retrace all steps of given paths at once, with gradients through the GRU."""
+        candidates = scene.candidates + self.place
+        after_each = self.gru(along(paths, candidates).flatten(0, 1))[0].unflatten(0, paths.shape[:2])
+        seen = F.one_hot(paths, CANDIDATES).cummax(2).values.to(after_each)
+        histories, visited = (F.pad(part, (0, 0, 1, 0))[:, :, :-1] for part in (after_each, seen))
+        states = self._states(histories, scene)
+        keys = self.key(candidates)[:, frame_of_step(candidates.shape[1], paths.shape[2])]
+        return Walk(paths, self._logits(keys, states, visited).log_softmax(-1), self.critic(states)[..., 0])
 
 
 def fixed_walk(rule: str, entropy: Tensor, noise: Tensor) -> Tensor:
@@ -163,7 +173,7 @@ class ScanHead(nn.Module):
         if self.policy is None:
             return fixed_walk(self.spec.rule, survey.entropy, noise)
         noise[:, 0] = 0
-        return self.policy(self.policy_scene(survey, assessed), noise).paths
+        return self.policy.sample(self.policy_scene(survey, assessed), noise)
 
     def needed(self, paths: Tensor, frames: int) -> Tensor:
         """(B, F, 32) mask of the viewports that must be encoded. The paper's policy reads every candidate."""

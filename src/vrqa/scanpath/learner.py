@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from vrqa.errors import VrqaError
 from vrqa.joint.learner import Learner
-from vrqa.models.scan import ScanHead, Scene, Walk, fixed_walk, gumbel
+from vrqa.models.scan import ScanHead, Scene, fixed_walk, gumbel
 from vrqa.models.survey import CANDIDATES, Survey
 from vrqa.objectives.losses import pair_losses
 from vrqa.scanpath.ppo import collect, ppo_loss
@@ -80,8 +80,7 @@ class ScanLearner(Learner):
         else:
             with torch.no_grad():
                 scene = head.policy_scene(survey, assessed)
-                walk = head.policy(scene, noise)
-            paths = walk.paths
+            paths = head.policy.sample(scene, noise)
         path_scores = _unit(head.assessor(assessed, paths)[0])
         loss = self._assessor_loss(items, paths, path_scores, scores)
         if head.glance:  # the glance learns to foresee what a full look would show
@@ -89,7 +88,7 @@ class ScanLearner(Learner):
         self._descend(loss)
         logged = {"loss": loss.detach()}
         if head.policy is not None:
-            logged |= self._improve_policy(scene, walk, self._rewards(survey, paths, path_scores, scores))
+            logged |= self._improve_policy(scene, paths, self._rewards(survey, paths, path_scores, scores))
         return logged
 
     def _assessor_loss(self, items: np.ndarray, paths: Tensor, path_scores: Tensor, scores: Tensor) -> Tensor:
@@ -114,13 +113,12 @@ class ScanLearner(Learner):
         rewards[..., -1] += set_reward(paths, weights) + ramp * task_reward(path_scores, scores, weights)
         return rewards
 
-    def _improve_policy(self, scene: Scene, walk: Walk, rewards: Tensor) -> dict[str, Tensor]:
+    def _improve_policy(self, scene: Scene, paths: Tensor, rewards: Tensor) -> dict[str, Tensor]:
         assert self.head.policy is not None
-        # Returns near 1 keep the value term from swamping the policy's under any reward weights.
-        episodes = collect(walk, rewards / (rewards.sum(2).abs().mean() + 1e-8))
-        for _ in range(self.options.ppo_epochs):
-            loss, diagnostics = ppo_loss(
-                self.head.policy, scene, episodes, self._annealed(*CLIP_RANGE), self._annealed(*ENTROPY_RANGE)
-            )
+        for epoch in range(self.options.ppo_epochs):
+            walk = self.head.policy(scene, paths)
+            if epoch == 0:  # returns near 1 keep the value term from swamping the policy's under any reward weights
+                episodes = collect(walk, rewards / (rewards.sum(2).abs().mean() + 1e-8))
+            loss, diagnostics = ppo_loss(walk, episodes, self._annealed(*CLIP_RANGE), self._annealed(*ENTROPY_RANGE))
             self._descend(loss)
         return diagnostics | {"reward": rewards.sum(2).mean()}

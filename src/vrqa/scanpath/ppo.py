@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from vrqa.models.scan import Policy, Scene, Walk
+from vrqa.models.scan import Walk
 
 DISCOUNT, TRACE_DECAY, VALUE_WEIGHT = 0.99, 0.95, 0.5
 
@@ -14,7 +14,6 @@ DISCOUNT, TRACE_DECAY, VALUE_WEIGHT = 0.99, 0.95, 0.5
 class Episodes(NamedTuple):
     """(clips, K, T) tensors."""
 
-    paths: Tensor
     log_probabilities: Tensor
     advantages: Tensor
     returns: Tensor
@@ -31,20 +30,18 @@ def _chosen(walk: Walk) -> Tensor:
     return walk.log_probabilities.gather(-1, walk.paths[..., None])[..., 0]
 
 
+@torch.no_grad()
 def collect(walk: Walk, rewards: Tensor) -> Episodes:
     advantages = generalised_advantages(rewards, walk.values)
     returns = advantages + walk.values
     if advantages.shape[1] > 1:  # paths of one picture are each other's baseline, which removes its difficulty
         advantages = advantages - advantages.mean(1, keepdim=True)
     advantages = (advantages - advantages.mean()) / (advantages.std(correction=0) + 1e-8)
-    return Episodes(walk.paths, _chosen(walk), advantages, returns)
+    return Episodes(_chosen(walk), advantages, returns)
 
 
-def ppo_loss(
-    policy: Policy, scene: Scene, episodes: Episodes, clip: float, entropy_weight: float
-) -> tuple[Tensor, dict[str, Tensor]]:
-    """The loss and its diagnostics. The GRU is unrolled afresh, so it receives gradients."""
-    walk = policy(scene, paths=episodes.paths)
+def ppo_loss(walk: Walk, episodes: Episodes, clip: float, entropy_weight: float) -> tuple[Tensor, dict[str, Tensor]]:
+    """The loss and its diagnostics, for the episodes as the present policy retraces them."""
     log_ratio = _chosen(walk) - episodes.log_probabilities
     ratio = log_ratio.exp()
     gain = torch.minimum(ratio * episodes.advantages, ratio.clamp(1 - clip, 1 + clip) * episodes.advantages)

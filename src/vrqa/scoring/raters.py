@@ -47,7 +47,7 @@ class ViewportRater:
         with reading_tensors(folder) as tensors:
             self.belief = LinearBelief(**tensors)
         self.encoder = Encoder(self.spec.encoder).to(device)
-        self.encoder.precision = precision
+        self.encoder.precision = "fp32" if precision == "auto" else precision  # a gate must not depend on the host
         if self.encoder.features_per_view != len(self.belief.centre):
             raise VrqaError(f"{folder} is damaged: its weights do not fit its encoder")
 
