@@ -81,9 +81,11 @@ if __name__ == "__main__":
     parser.add_argument("panoramas", type=Path)
     parser.add_argument("out", type=Path, help="a folder; panoramas that it has results for are skipped")
     parser.add_argument("--model", default="default")
+    parser.add_argument("--per-category", type=int, default=100, help="only the first few of each folder")
     args = parser.parse_args()
     scorers = Scorer(args.model), Scorer(args.model, fast=True)
-    unseen = [path for path, role in panorama_roles(args.panoramas).items() if role == "test"]
+    tested = pd.Series([path for path, role in panorama_roles(args.panoramas).items() if role == "test"])
+    unseen = tested.groupby(lambda at: tested[at].parent.name).head(args.per_category).tolist()
     with tempfile.TemporaryDirectory() as scratch:
         for path in progress(unseen, "Panoramas", len(unseen)):
             if not (part := args.out / f"{path.stem}.csv").exists():

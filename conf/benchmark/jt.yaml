@@ -64,5 +64,6 @@ rows:
       encoder: {names: [vit_small_patch14_dinov2.lvd142m], weights: [], frozen: true, pooling: stages, front: false, pseudocylindrical: false}
       head: {kind: scan, neck: 0}
       training.augment: false
+      options.rewards.task: 1000
     tune: *rates
     adapted: on video, step t looks at frame t, and there is no augmentation bank

@@ -7,15 +7,17 @@ settings:
   views.kind: grid
   encoder: {names: [vit_small_patch14_dinov2.lvd142m], front: false}
   head: {kind: scan, neck: 0}
-  training: {epochs: 30, batch: 8, lr: 1.0e-3, weight_decay: 1.0e-4, lr_decay: 0.8, lr_decay_epochs: 3}
+  training: {epochs: 12, weight_decay: 1.0e-4, lr_decay: 0.8}
+  # At the authors' weight of 1, the step rewards vary far more than a path's error does, and drown it.
+  options.rewards.task: 1000
 demo:
   views: {width: 256, viewport: 56}
-  training.epochs: 15
+  encoder.depth: 2
 paper: # RL-ScanIQA's own settings, in place of conf/profile/paper.yaml
   views: {width: 1024, viewport: 224}
   head.scan: {width: 512, dropout: 0}
   training: {epochs: 300, batch: 4, lr: 1.0e-4, weight_decay: 0, lr_decay: 1}
-  options: {paths: 15, per_path: 0, augmentation: 1, rewards.task: 1}
+  options: {paths: 15, rewards.task: 1}
 
 # With --tune, every trained row gets two trials.
 rows:

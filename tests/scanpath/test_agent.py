@@ -24,7 +24,7 @@ def planted(folder, epochs, count=200, **scan):
     clips = clips_of(folder, survey.pack()[:, None].numpy())
     head = {"kind": "scan", "neck": 0, "scan": {"width": 16, "paths": 1, "steps": 2, "dropout": 0} | scan}
     model = QualityModel(ModelSpec.build({"clip_shape": clips.shape, "head": head}))
-    options = {"paths": 8, "per_path": 1, "rewards": {"step": 0, "set": 0}}
+    options = {"paths": 8, "rewards": {"step": 0, "set": 0}}
     recipe = Recipe.build(
         {"training": {"epochs": epochs, "batch": 16, "lr": 3e-3, "lr_decay": 1, "weight_decay": 0}, "options": options}
     )

@@ -62,6 +62,6 @@ def test_rotations_are_proper_and_angles_invert_directions():
 
 
 def test_the_grid_covers_the_sphere_and_a_view_one_sixth():
-    seen = np.array([[in_view(centre, point, 90) for centre in GRID] for point in spiral(300)])
+    seen = in_view(spiral(300), GRID, 90)
     assert seen.any(1).all()
     assert seen.mean() == pytest.approx(1 / 6, abs=0.01)

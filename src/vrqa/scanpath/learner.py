@@ -42,7 +42,6 @@ class ScanLearner(Learner):
         ppo_epochs: int = Field(default=4, ge=1)
         policy_lr: float = Field(default=3.0, gt=0)  # times the assessor's
         rank: float = Field(default=0.2, ge=0)
-        per_path: float = Field(default=0.0, ge=0, le=1)  # share of the error that is taken on single paths
         augmentation: float = Field(default=1.0, ge=0)
 
     def __init__(self, *arguments: Any) -> None:
@@ -93,7 +92,7 @@ class ScanLearner(Learner):
 
     def _assessor_loss(self, items: np.ndarray, paths: Tensor, path_scores: Tensor, scores: Tensor) -> Tensor:
         predicted, assessor = path_scores.mean(1), self.head.assessor
-        loss = F.mse_loss(predicted, scores) + self.options.per_path * path_scores.var(1, correction=0).mean()
+        loss = F.mse_loss(predicted, scores)
         loss = loss + self.options.rank * pair_losses(predicted[:, None], predicted, scores).mean()
         if self.options.augmentation and self.course.augmented:
             surveys = (Survey.unpack(clips.take(items)) for clips in self.course.augmented.values())

@@ -14,15 +14,12 @@ def viewing_statistics(head: ScanHead, clips: Clips, items: pd.DataFrame) -> dic
     """For each item: viewports visited, viewports encoded, and the share of steps with the fault's centre in view."""
     batches = np.array_split(items.index.to_numpy(), -(-len(items) // 16))
     paths = torch.cat([head.trace(clips.take(batch))[0].cpu() for batch in batches])
-    shares = np.full(len(items), np.nan)
-    for index, item in enumerate(items.itertuples()):
-        if not np.isnan(item.fault_yaw) and item.yaw == item.pitch == 0:  # else the frame was turned away from it
-            fault = np.array([item.fault_yaw, item.fault_pitch])
-            shares[index] = np.array([in_view(centre, fault, GRID_FOV_DEG) for centre in GRID])[
-                paths[index].numpy()
-            ].mean()
+    sees_fault = in_view(items[["fault_yaw", "fault_pitch"]].to_numpy(), GRID, GRID_FOV_DEG)
+    shares = np.take_along_axis(sees_fault, paths.flatten(1).numpy(), axis=1).mean(1)
+    # A frame that was turned to a starting point no longer has its fault where the manifest says.
+    is_known = items["fault_yaw"].notna() & (items["yaw"] == 0) & (items["pitch"] == 0)
     return {
         "visited": np.full(len(items), paths[0].numel()),
         "encoded": head.needed(paths, clips.shape[0]).sum((1, 2)).numpy(),
-        "fault_in_view": shares,
+        "fault_in_view": np.where(is_known, shares, np.nan),
     }

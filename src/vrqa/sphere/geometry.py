@@ -42,10 +42,11 @@ def separation(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return np.degrees(np.arccos(cosine.clip(-1, 1)))
 
 
-def in_view(centre: np.ndarray, target: np.ndarray, fov_deg: float) -> bool:
-    """Whether `target` falls inside the square viewport facing `centre`; both are (yaw, pitch)."""
-    forward, right, up = direction(*target) @ rotation(*centre)
-    return bool(max(abs(right), abs(up)) <= forward * np.tan(np.radians(fov_deg / 2)))
+def in_view(targets: np.ndarray, centres: np.ndarray, fov_deg: float) -> np.ndarray:
+    """(targets, centres): whether each yaw and pitch falls inside the square viewport facing each centre."""
+    cameras = np.stack([rotation(*centre) for centre in centres])
+    forward, right, up = (direction(*targets.T) @ cameras).T
+    return np.maximum(abs(right), abs(up)) <= forward * np.tan(np.radians(fov_deg / 2))
 
 
 def erp_rays(height: int, width: int) -> np.ndarray:
