@@ -44,7 +44,7 @@ rows:
       learner: vrqa.continual.methods.ridge.Ridge
       head: {kind: ridge, neck: 0}
       encoder: {frozen: true, pooling: stages, pseudocylindrical: false}
-    tune: {head.ridge.strength: [0.3, 1, 3, 10, 30, 100]}
+    tune: {head.ridge.strength: [0.03, 0.1, 0.3, 1, 3, 10]}
   jt:
     settings: {course: union}
     tune: {training.lr: [3.0e-4, 1.0e-3, 3.0e-3], loss.error: [0.05, 1]}
@@ -58,4 +58,4 @@ rows:
     settings: {encoder: {names: [convnext_tiny.fb_in22k_ft_in1k], weights: []}}
     tune:
       encoder.names: [[resnet18.tv_in1k], [convnext_tiny.fb_in22k_ft_in1k]]
-      head.ridge.strength: [1, 3, 10]
+      head.ridge.strength: [0.3, 1, 3]

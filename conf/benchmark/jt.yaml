@@ -29,7 +29,7 @@ rows:
       learner: vrqa.continual.methods.ridge.Ridge
       head: {kind: ridge, neck: 0}
       encoder: {frozen: true, pooling: stages, pseudocylindrical: false}
-    tune: {head.ridge.strength: [0.3, 1, 3, 10, 30, 100]}
+    tune: {head.ridge.strength: [0.03, 0.1, 0.3, 1, 3, 10]}
 
   # By name: each needs its own pass over the data.
   wen:

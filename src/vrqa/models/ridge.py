@@ -17,7 +17,9 @@ from vrqa.models.belief import LinearBelief
 from vrqa.models.heads import Gaussian
 from vrqa.models.specs import RidgeSpec
 
-PENALTIES = np.logspace(-4, 2, 61)  # times the number of features
+# Times the number of features. Evidence takes items as independent, so items of one scene pull it far too low:
+# hence the floor, at which the prior weighs as much as one item does along its own direction.
+PENALTIES = np.logspace(0, 3, 31)
 
 
 class StreamingRidge(nn.Module):
