@@ -9,7 +9,7 @@ rows:
   asal:
     tune: &rates
       training.lr: [3.0e-4, 1.0e-3, 3.0e-3]
-      training.weight_decay: [5.0e-4, 1.0e-2]
+      training.lr_decay: [0.75, 0.9]
   niqe:
     settings:
       learner: vrqa.joint.closed_form.Niqe

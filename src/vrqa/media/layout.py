@@ -7,7 +7,7 @@ from fractions import Fraction
 import av
 import numpy as np
 
-from vrqa.media.base import Media
+from vrqa.media.base import Media, check_size
 
 PROJECTIONS = ("equirectangular", "flat", "180", "cubemap", "eac")
 STEREO_GRIDS = {"mono": (1, 1), "top-bottom": (1, 2), "left-right": (2, 1)}  # eyes across and down
@@ -52,6 +52,7 @@ class Eyes(Media):
     ) -> Iterator[np.ndarray]:
         """`eyes` says which eye to take at each time; the first, if not given."""
         width, height = size or (self.width, self.height)
+        check_size("scaled for the model", width, height)  # a sliver of a picture would grow without bound
         projection = self.layout.projection
         packed = {
             "180": (width // 2, height),
