@@ -40,7 +40,8 @@ class Plan:
 
     def identity(self) -> dict[str, Any]:
         """What all runs in one folder share. Data counts by content, not by its place."""
-        settings = self.settings.plain() | {"data": self.fingerprints[0], "cross": self.fingerprints[1:]}
+        settings: dict[str, Any] = self.settings.plain()
+        settings |= {"data": self.fingerprints[0], "cross": self.fingerprints[1:]}
         if weights := [file_digest(Path(file)) for file in self.settings.encoder.weights if Path(file).is_file()]:
             settings["encoder"]["weights"] = weights
         return settings | {"benchmark": self.benchmark, "profile": self.launch.profile}

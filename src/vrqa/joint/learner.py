@@ -21,7 +21,7 @@ from vrqa.objectives.losses import correlation_loss, error_loss, listwise_rank_l
 from vrqa.objectives.running import Agreement
 from vrqa.spec import Spec
 
-STANDARDISING_VALUES = 2**26
+STANDARDISING_VALUES, PREDICTING_VALUES = 2**26, 2**25
 
 
 @dataclass(frozen=True)
@@ -127,7 +127,7 @@ class Learner(pl.LightningModule):
         return sum((weight * term(mean, scores) for weight, term in terms if weight), 0 * mean.sum())
 
     def in_batches(self, items: np.ndarray) -> list[np.ndarray]:
-        size = 64 if self.model.spec.encoder.frozen else self.recipe.training.batch
+        size = int(np.clip(PREDICTING_VALUES // np.prod(self.course.clips.shape), 1, 64))
         return [items[start : start + size] for start in range(0, len(items), size)]
 
     def features_of(self, items: np.ndarray) -> Tensor:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from pydantic import Field
-from torch import Tensor, nn
+from torch import Tensor
 
 from vrqa.data.views import decode_size, render, sample_times, spread_shares
 from vrqa.errors import VrqaError
@@ -166,7 +166,7 @@ class BenchmarkRater:
     def learn(self, assessments: list[Assessment], scores: Tensor) -> None:
         features = torch.stack([assessment.features for assessment in assessments])
         residuals = scores - torch.tensor([assessment.score for assessment in assessments])
-        head: nn.Module = self.model.head
+        head = self.model.head
         if isinstance(head, RidgeHead):
             head.ridge.update(features, scores)
         elif self.correction:
@@ -174,7 +174,7 @@ class BenchmarkRater:
         else:
             ridge = StreamingRidge(features.shape[1])
             ridge.update(features, residuals)
-            self.correction = ridge.worst_frameior()
+            self.correction = ridge.posterior()
 
     def save(self, folder: Path) -> None:
         correction = self.correction.state_dict(prefix=CORRECTION) if self.correction else {}
