@@ -22,6 +22,7 @@ from vrqa.models.checkpoint import save_model
 from vrqa.models.hardware import uses_bf16
 from vrqa.models.quality import QualityModel, frozen_encoder
 from vrqa.models.specs import EncoderSpec, ModelSpec, Views
+from vrqa.models.survey import Survey
 from vrqa.scanpath.learner import ScanLearner
 from vrqa.scoring.scorer import Scorer
 
@@ -66,16 +67,19 @@ def ppo_rows(folder: Path) -> Iterator[Row]:
     learner = ScanLearner(
         model, recipe, Course(clips, torch.full((count,), 3.0), [Session("joint", np.arange(count), none, none)])
     )
-    ours_s, record = timed(lambda: run_sessions(learner, RunState(folder / "none", np.inf), 0, [], lambda row: None))
+    ours_s, _ = timed(lambda: run_sessions(learner, RunState(folder / "none", np.inf), 0, [], lambda row: None))
 
     envs = make_vec_env(lambda: gymnasium.make(ID, data=panorama), ENVIRONMENTS)
     agent = PPO("MultiInputPolicy", envs, 3e-3, STEPS, ENVIRONMENTS * STEPS, 4, seed=0, device="cpu")
     peer_s, _ = timed(lambda: agent.learn(rollouts * ENVIRONMENTS * STEPS))
     sizes = [sum(weight.numel() for weight in policy.parameters()) for policy in (learner.head.policy, agent.policy)]
-    returns = record.curves[0]["reward"], np.mean([episode["r"] for episode in agent.ep_info_buffer])
-    yield Row(
-        "ppo", ours_s, peer_s, 5, f"{sizes[0]} and {sizes[1]} weights; " + check_close(*returns, 3, "episode returns")
-    )
+    # The two learn different paths, so the check is that one path earns the same in the trainer and the environment.
+    path, env = torch.arange(STEPS) * 3, gymnasium.make(ID, data=panorama)
+    env.reset()
+    survey, score = Survey.unpack(clips.take(np.arange(1))), torch.zeros(1)
+    earned = learner._rewards(survey, path[None, None], score[None], score)[0, 0].numpy()
+    note = check_close(earned, np.array([env.step(action)[1] for action in path.numpy()]), 1e-4, "rewards")
+    yield Row("ppo", ours_s, peer_s, 5, f"{sizes[0]} and {sizes[1]} weights; {note}")
 
 
 def scan_scoring_rows(folder: Path) -> Iterator[Row]:
