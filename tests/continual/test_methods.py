@@ -212,7 +212,7 @@ def test_key_frames_take_the_strongest_frame_of_each_shot():
 
 
 def test_asal_stores_key_frames_only_and_its_adapter_learns_to_rebuild(tmp_path):
-    learner = toy_learner(tmp_path, ASAL)
+    learner = toy_learner(tmp_path, ASAL, options={"beta": 1})
     teach(learner, tmp_path)
     assert learner.memory["clips"].shape == (12, 3, 8)
     assert learner.mixing[0].argmax() == 0 and learner.mixing[-1].argmax() == 2

@@ -1,5 +1,6 @@
 """One cell of a table: a method and a seed, with its tuning trials."""
 
+import gc
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -56,6 +57,7 @@ class Job:
         for settings, inputs, folder in zip(self.method.trials, self.inputs, folders, strict=True):
             if not is_finished(folder):
                 Trial(self.plan, settings, inputs, self.seed, device).run(folder, show_and_track, show)
+                gc.collect()  # a Trainer and its module refer to each other, and they hold the clips
         if is_first_rank():
             self._keep_best(folders)
 
