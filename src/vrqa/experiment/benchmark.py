@@ -30,12 +30,11 @@ def run_benchmark(benchmark: str, flags: Mapping[str, Any] | None = None, study:
     cells = [(method, seed, job_folder(plan.out, method.name, seed)) for method in plan.methods for seed in seeds]
     if plan.launch.wandb != "off" and under_agent() and len(cells) > 1:
         raise VrqaError("a sweep's agent runs one job at a time; give one method and --seeds=1")
-    if (plan.out / "run.json").exists():
+    pending = [(method, seed) for method, seed, job in cells if not is_finished(job) or needs_logging(plan, job)]
+    if not pending or (plan.out / "run.json").exists():
         claim(plan)
-    if pending := [(method, seed) for method, seed, job in cells if not is_finished(job) or needs_logging(plan, job)]:
+    if pending:
         _train(plan, pending)
-    else:
-        claim(plan)
     run = collect(plan)
     write_tables(run.folder, tables_of(run))
     if pending and plan.launch.wandb != "off":

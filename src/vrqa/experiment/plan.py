@@ -58,10 +58,14 @@ class Plan:
             return [joint_session(items, settings.protocol, seed)]
         return continual_sessions(items, settings.protocol, seed, settings.stream)
 
+    def seen_sources(self, sessions: list[Session]) -> set[str]:
+        """The sources that take part in training or validation."""
+        used = union("", sessions)
+        return set(self.dataset.items.loc[[*used.train, *used.val], "source"])
+
     def unseen(self, other: Dataset, seed: int) -> np.ndarray:
         """Positions of another dataset's items whose source took no part in training or validation here."""
-        used = union("", self.sessions(seed))
-        seen = self.dataset.items.loc[[*used.train, *used.val], "source"]
+        seen = self.seen_sources(self.sessions(seed))
         return np.flatnonzero(~other.items["source"].isin(seen))
 
 

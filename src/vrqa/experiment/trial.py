@@ -149,10 +149,9 @@ class Trial:
             "stored_bytes": learner.stored_bytes(),
             "paper_bytes": _paper_bytes(learner) if settings.course == "sessions" else 0,
         }
-        everything = union("", self.sessions)
-        seen = self.plan.dataset.items.loc[[*everything.train, *everything.val], "source"]
+        seen = self.plan.seen_sources(self.sessions)
         origin = {"dataset": self.plan.dataset.name, "labels": self.plan.dataset.labels, "seed": self.seed}
-        origin |= {"protocol": settings.protocol, "precision": settings.precision, "sources": sorted(set(seen))}
+        origin |= {"protocol": settings.protocol, "precision": settings.precision, "sources": sorted(seen)}
         origin |= {} if settings.course == "joint" else {"base": self.sessions[0].name}
         save_model(folder / "model", learner.model, trained_on=origin)
         write_csv(folder / "curves.csv", pd.DataFrame(record.curves, columns=None if record.curves else ["step"]))
