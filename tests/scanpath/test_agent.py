@@ -94,6 +94,18 @@ def test_retracing_gives_the_probabilities_that_chose_the_path(revisit):
     assert revisit or (paths.sort().values.diff() > 0).all()
 
 
+def test_the_policy_equals_its_formula_on_torchs_own_gru():
+    torch.manual_seed(0)
+    policy, scene = Policy(8, revisit=True), Scene(torch.randn(1, 1, 32, 8), torch.randn(1, 8))
+    path, candidates = torch.tensor([3, 9, 3, 20]), scene.candidates[0, 0] + policy.place
+    state = torch.cat([policy.gru(candidates[path[:3]])[0][-1], scene.overview[0]])
+    logits = policy.attend((policy.query(state) + policy.key(candidates)).tanh())[:, 0]
+    logits[[3, 9]] += policy.revisiting(state)
+    walk = policy(scene, path[None, None])
+    torch.testing.assert_close(walk.log_probabilities[0, 0, -1], logits.log_softmax(0))
+    torch.testing.assert_close(walk.values[0, 0, -1], policy.critic(state)[0])
+
+
 def test_the_fixed_rules_do_what_their_names_say():
     torch.manual_seed(0)
     noise, entropy = gumbel((1, 200, 7, 32)), torch.zeros(1, 1, 32)
