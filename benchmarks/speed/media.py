@@ -82,7 +82,7 @@ def preparation_rows(folder: Path) -> Iterator[Row]:
 
     def ours() -> np.ndarray:
         shutil.rmtree(cache_root() / "frames", ignore_errors=True)
-        clips = cached_clips(items, Views(), EncoderSpec(frozen=False), torch.device("cpu"), jitter=True)
+        clips = cached_clips(items, Views(), EncoderSpec(frozen=False), torch.device("cpu"), augment=True)
         return clips.take(np.array([len(items) - 1]))[0, -1, 0].numpy()
 
     def peer() -> np.ndarray:

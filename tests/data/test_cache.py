@@ -33,7 +33,7 @@ def items(tmp_path):
 
 
 def test_frames_are_the_papers_seconds_turned_to_the_start(items):
-    cached = cache.cached_clips(items, VIEWS, PIXELS, CPU, jitter=True)
+    cached = cache.cached_clips(items, VIEWS, PIXELS, CPU, augment=True)
     pixels = cached.take(np.arange(2))[:, :, 0].float()
     assert ((pixels[..., 16, 5, 0] - 20) / 10).round().tolist() == [[0, 1, 2, 3, 4, 5, 6], [0, 2, 4, 6, 8, 10, 12]]
     assert pixels[..., 16, 32, 0].min() > 240

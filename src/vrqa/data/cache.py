@@ -16,7 +16,7 @@ from vrqa.data.clips import Clips
 from vrqa.data.views import decode_size, render, sample_times, spread_shares
 from vrqa.errors import VrqaError, raise_together
 from vrqa.media.files import is_picture, open_media
-from vrqa.media.layout import Eyes, Layout, declared_stereo
+from vrqa.media.layout import Eyes, declared_layout
 from vrqa.models.encoder import FrameEncoder
 from vrqa.models.hardware import uses_bf16
 from vrqa.models.quality import frozen_encoder
@@ -70,7 +70,7 @@ def _read_pixels(entries: list[Entry], views: Views) -> list[np.ndarray]:
     """Decode a file once for all its entries, which share a projection."""
     start = entries[0].start
     media = open_media(Path(start.file))
-    eyes = Eyes(media, Layout(start.projection, declared_stereo(media)))
+    eyes = Eyes(media, declared_layout(media, start.projection))
     is_flat = eyes.layout.is_flat
     seconds = [entry.times * (1 if entry.start.in_seconds else media.duration) for entry in entries]
     wanted = np.unique(np.concatenate(seconds)).tolist()
@@ -110,7 +110,7 @@ def cached_clips(
     encoder: EncoderSpec,
     device: torch.device,
     precision: str = "auto",
-    jitter: bool = False,
+    augment: bool = False,
 ) -> Clips:
     """Every item's features if `encoder` is frozen, else its pixels. Computes only what is missing."""
     recipe: list[object] = [VERSION, views.plain()]
@@ -121,7 +121,7 @@ def cached_clips(
         raise VrqaError("fine-tuning needs frames of one shape, and this dataset mixes flat and 360° items")
     folder = cache_root() / ("features" if encoder.frozen else "frames") / digest(recipe)
 
-    starts, times = _item_times(items, views, jitter)
+    starts, times = _item_times(items, views, jitter=augment and not encoder.frozen)
     members = defaultdict(list)
     for index, start in enumerate(starts):
         members[start].append(index)

@@ -29,18 +29,17 @@ class InputStore:
         self._clips: dict[str, Clips] = {}
 
     def of(self, settings: Settings) -> Inputs:
-        plan, encoder = self.plan, settings.encoder
+        plan, encoder, augment = self.plan, settings.encoder, settings.training.augment
 
         def clips(name: str, items: pd.DataFrame, views: Views) -> Clips:
-            jitter = settings.training.augment and not encoder.frozen
-            key = digest(name, views.plain(), encoder.plain(), settings.precision, jitter)
+            key = digest(name, views.plain(), encoder.plain(), settings.precision, augment)
             if key not in self._clips:
                 device = pick_device(plan.launch.device)
-                self._clips[key] = cached_clips(items, views, encoder, device, settings.precision, jitter)
+                self._clips[key] = cached_clips(items, views, encoder, device, settings.precision, augment)
             return self._clips[key]
 
         own = (plan.fingerprints[0], plan.dataset.items)
-        levels = AUGMENTATIONS if settings.head.kind == "scan" and settings.training.augment else {}
+        levels = AUGMENTATIONS if settings.head.kind == "scan" and augment else {}
         return Inputs(
             clips(*own, settings.views),
             {level: clips(*own, settings.views.changed({"augment": level})) for level in levels},

@@ -24,9 +24,9 @@ class Layout:
         return self.projection == "flat"
 
 
-def declared_stereo(media: Media) -> str:
+def declared_layout(media: Media, projection: str) -> Layout:
     """Datasets follow a file's stereo tag, and take an untagged file as mono."""
-    return media.tags.stereo if media.tags.stereo in STEREO_GRIDS else "mono"
+    return Layout(projection, media.tags.stereo if media.tags.stereo in STEREO_GRIDS else "mono")
 
 
 def split_eyes(frame: np.ndarray, stereo: str) -> list[np.ndarray]:

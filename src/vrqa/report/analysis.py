@@ -70,8 +70,8 @@ def _analyse_method(run: Run, method: str, folder: Path) -> None:
     settings, device = run.settings_of(method, seed), pick_device()
     model = load_model(run.job(method, seed) / "model").to(device)
     spec = model.spec
-    jitter = settings["training"]["augment"] and not spec.encoder.frozen
-    clips = cached_clips(run.items, spec.views, spec.encoder, device, settings["precision"], jitter)
+    augment = settings["training"]["augment"]
+    clips = cached_clips(run.items, spec.views, spec.encoder, device, settings["precision"], augment)
     clips.device = device
 
     def items_of(role: str, limit: int) -> pd.DataFrame:

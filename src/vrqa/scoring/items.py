@@ -1,14 +1,14 @@
 """Scoring the rows of a manifest."""
 
 from dataclasses import replace
-from pathlib import Path
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
 from vrqa.errors import VrqaError, raise_together
-from vrqa.media.files import open_media
-from vrqa.media.layout import declared_stereo
+from vrqa.media.detect import detect_layout
+from vrqa.media.layout import declared_layout
 from vrqa.progress import progress
 from vrqa.scoring.rating import Assessment, Viewing
 from vrqa.scoring.scorer import Scorer
@@ -19,12 +19,10 @@ def assess_items(scorer: Scorer, items: pd.DataFrame, detect: bool = False) -> l
     assessments, problems = [], []
     for item in progress(items.itertuples(), "Scoring", len(items)):
         viewing = Viewing(item.yaw, item.pitch, None if np.isnan(item.duration) else item.duration)
+        is_stated = item.states_projection or not detect
+        layout_of = partial(declared_layout, projection=item.projection) if is_stated else partial(detect_layout)
         try:
-            if detect and not item.states_projection:
-                layout: tuple[str | None, str | None] = (None, None)
-            else:
-                layout = (item.projection, declared_stereo(open_media(Path(item.file))))
-            assessment = scorer.assess(item.file, *layout, viewing)[0]
+            assessment = scorer.assess(item.file, layout_of, viewing)[0]
             assessments.append(replace(assessment, views=[], frame=np.empty(0)))
         except VrqaError as error:
             problems.append(

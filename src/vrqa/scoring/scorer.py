@@ -1,8 +1,9 @@
 """`Scorer` and `score`: the Python face of `vrqa score`."""
 
 import os
+from collections.abc import Callable
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +43,7 @@ def _in_memory(source: Tensor | np.ndarray) -> Media:
 class Scorer:
     """Loads a model once and scores any number of files or tensors.
 
-    `model` is "default", "accurate" or a checkpoint's folder. `fast` decodes less of a video.
+    `model` is "default", "accurate" or a checkpoint's folder. `fast` looks at less of each file.
     """
 
     def __init__(
@@ -53,7 +54,9 @@ class Scorer:
     def score(self, source: Source, projection: str | None = None, stereo: str | None = None) -> Rating:
         """Rate a file, or RGB pixels whose frames are taken to be a second apart. Raises `VrqaError` if it cannot."""
         path = None if isinstance(source, Tensor | np.ndarray) else os.fspath(source)
-        assessment, layout = self.assess(source, projection, stereo, Viewing())
+        assessment, layout = self.assess(
+            source, partial(detect_layout, projection=projection, stereo=stereo), Viewing()
+        )
         views = [replace(view, score=self.on_scale(view.score)) for view in assessment.views]
         worst = views[int(np.argmin([view.score for view in assessment.views]))]
         std = assessment.std * abs(self.rater.scale.unit)
@@ -69,14 +72,14 @@ class Scorer:
         return self.rater.scale.from_training(self.rater.bounded(score))
 
     def assess(
-        self, source: Source, projection: str | None, stereo: str | None, viewing: Viewing
+        self, source: Source, layout_of: Callable[[Media], Layout], viewing: Viewing
     ) -> tuple[Assessment, Layout]:
         if isinstance(source, Tensor | np.ndarray):
             media, name = _in_memory(source), "the tensor"
         else:
             media, name = open_media(Path(source)), str(Path(source))
         try:
-            layout = detect_layout(media, projection, stereo)
+            layout = layout_of(media)
             return self.rater.assess(Eyes(media, layout), viewing, self.fast), layout
         except VrqaError as error:
             raise VrqaError(f"{name}: {str(error).removeprefix(f'{name}: ')}") from error
