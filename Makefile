@@ -7,7 +7,7 @@ SETTINGS = $${DATA:+"--data=$$DATA"} $${OUT:+"--out=$$OUT"} $${PROFILE:+"--profi
 	$${PROTOCOL:+"--protocol=$$PROTOCOL"} $${WANDB:+"--wandb=$$WANDB"} $(ARGS)
 BENCHMARKS := benchmark-cl benchmark-jt benchmark-scan benchmark-ablations
 
-.PHONY: install test lint $(BENCHMARKS) benchmark-speed sweep report weights check-install
+.PHONY: install test lint $(BENCHMARKS) benchmark-speed sweep report weights fidelity check-install
 
 install: .venv/.installed
 
@@ -39,6 +39,9 @@ report: install
 weights: install
 	@.venv/bin/python -m vrqa.scoring.build "$${LIVE:?give LIVE=}" "$${PANORAMAS:?give PANORAMAS=}" \
 		"$${OUT:-src/vrqa/scoring/weights}" $(ARGS)
+
+fidelity: install
+	@.venv/bin/python -m vrqa.pretraining "$${LIVE:?give LIVE=}" "$${OUT:-results/fidelity.safetensors}" $(ARGS)
 
 check-install: install
 	bash tests/check_install.sh

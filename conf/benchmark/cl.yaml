@@ -56,7 +56,10 @@ rows:
     settings: {encoder: {pooling: last, front: false}}
   ridge-best:
     like: ridge
-    settings: {encoder: {names: [convnext_tiny.fb_in22k_ft_in1k], weights: []}}
-    tune:
-      encoder.names: [[resnet18.tv_in1k], [convnext_tiny.fb_in22k_ft_in1k]]
-      head.ridge.strength: [0.3, 1, 3]
+    settings:
+      encoder:
+        names: [convnext_tiny.fb_in22k_ft_in1k, vit_small_patch14_dinov2.lvd142m@0.5]
+        weights: []
+        pooling: raw-stages
+        depth: 3
+      head.ridge.strength: 0.1

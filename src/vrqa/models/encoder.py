@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from vrqa.errors import VrqaError
+from vrqa.models.fidelity import FidelityTrunk
 from vrqa.models.hardware import uses_bf16
 from vrqa.models.pseudocylindrical import PseudocylindricalResNet
 from vrqa.models.specs import EncoderSpec
@@ -33,16 +34,12 @@ class FrameEncoder(nn.Module):
 
 
 def moments(feature_map: Tensor) -> Tensor:
-    """Spatial mean and deviation of (batch, channels, ...), square-rooted to tame heavy tails."""
+    """Spatial mean and deviation of (batch, channels, ...)."""
     values = feature_map.float()
     space = tuple(range(2, values.ndim))
     mean = values.mean(space, keepdim=True)
     deviation = ((values - mean).square().mean(space) + 1e-8).sqrt()
-    return signed_root(torch.cat([mean.flatten(1), deviation], dim=1))
-
-
-def signed_root(values: Tensor) -> Tensor:
-    return values * (values.abs() + 1e-3).rsqrt()
+    return torch.cat([mean.flatten(1), deviation], dim=1)
 
 
 def _front(feature_map: Tensor) -> Tensor:
@@ -66,24 +63,32 @@ class Branch(nn.Module):
         self.trunk: Trunk
         if name == "filters":
             self.trunk = FilterBank()
+        elif name == "fidelity":
+            self.trunk = FidelityTrunk(weights, pretrained, spec.depth)
         else:
             self.trunk = (PseudocylindricalResNet if spec.pseudocylindrical else TimmTrunk)(
                 name, weights, pretrained, spec.depth
             )
             if spec.frozen:
                 fold_batch_norms(self.trunk.eval())
-        self.channels = self.trunk.channels if spec.pooling == "stages" else self.trunk.channels[-1:]
+        self.channels = self.trunk.channels if spec.pooling.endswith("stages") else self.trunk.channels[-1:]
         if isinstance(self.trunk, PseudocylindricalResNet):
             self.trunk.returned_stages = len(self.channels)
         mean, std = torch.tensor(self.trunk.mean), torch.tensor(self.trunk.std)
         self.register_buffer("gain", 1 / (255 * std), persistent=False)
         self.register_buffer("offset", -mean / std, persistent=False)
-        self.trunk.to(memory_format=torch.channels_last)
+        self.frozen = spec.frozen
+        if spec.frozen:
+            self.trunk.to(memory_format=torch.channels_last)
 
     def forward(self, pixels: Tensor, bf16: bool) -> list[Tensor]:
         pictures = torch.addcmul(self.offset, pixels, self.gain).permute(0, 3, 1, 2)
         if self.zoom != 1:
             pictures = F.interpolate(pictures, scale_factor=self.zoom, mode="bilinear", antialias=True)
+        if not (
+            self.frozen or bf16 or pixels.is_cuda
+        ):  # in fp32, a CPU's weight gradients are far slower channels-last
+            pictures = pictures.contiguous()
         with torch.autocast(pixels.device.type, torch.bfloat16, enabled=bf16):
             return self.trunk(pictures)[-len(self.channels) :]
 
@@ -111,7 +116,11 @@ class Encoder(FrameEncoder):
         regions = maps + [_front(feature_map) for feature_map in maps if self.spec.front]
         if self.spec.pooling == "last":
             return torch.cat([region.float().mean((2, 3)) for region in regions], dim=1)
-        return torch.cat([moments(region) for region in regions], dim=1)
+        return self.tame(torch.cat([moments(region) for region in regions], dim=1))
+
+    def tame(self, pooled: Tensor) -> Tensor:
+        """The signed square root, against heavy tails."""
+        return pooled if self.spec.pooling == "raw-stages" else pooled * (pooled.abs() + 1e-3).rsqrt()
 
     def forward(self, pixels: Tensor) -> Tensor:
         return self.pool(self.maps(pixels.flatten(0, 1))).reshape(len(pixels), -1)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -15,9 +16,10 @@ TOTAL_STRIDE = 32
 Widths = tuple[int, ...]
 
 
-def _convolve(conv: nn.Conv2d, strip: Tensor, widths: Widths) -> tuple[Tensor, Widths]:
+def _convolve(conv: nn.Conv2d, strip: Tensor, widths: Widths, planar: bool) -> tuple[Tensor, Widths]:
     plan = window(widths, strip.shape[2], conv.kernel_size[0] // 2, conv.stride[0], strip.device)
-    return plan.crop(F.conv2d(plan.pad(strip), conv.weight, conv.bias, conv.stride)), plan.widths
+    padded = plan.pad(strip).contiguous() if planar else plan.pad(strip)
+    return plan.crop(F.conv2d(padded, conv.weight, conv.bias, conv.stride)), plan.widths
 
 
 class PseudocylindricalResNet(TimmTrunk):
@@ -29,10 +31,10 @@ class PseudocylindricalResNet(TimmTrunk):
         self.returned_stages = len(self.channels)
 
     def forward(self, pictures: Tensor) -> list[Tensor]:
-        net = self.network
+        net, convolve = self.network, partial(_convolve, planar=pictures.is_contiguous())
         height, width = pictures.shape[2:]
         widths = self.band_widths(math.gcd(MAX_BANDS, height // TOTAL_STRIDE), width)
-        strip, widths = _convolve(net.conv1, slice_bands(pictures, widths), widths)
+        strip, widths = convolve(net.conv1, slice_bands(pictures, widths), widths)
         pooling = window(widths, strip.shape[2], 1, 2, strip.device)
         strip = pooling.crop(F.max_pool2d(pooling.pad(net.bn1(strip).relu_()), 3, 2))
         widths = pooling.widths
@@ -41,9 +43,9 @@ class PseudocylindricalResNet(TimmTrunk):
             for block in layer:
                 shortcut = strip
                 if block.downsample is not None:
-                    shortcut = block.downsample[1](_convolve(block.downsample[0], strip, widths)[0])
-                strip, widths = _convolve(block.conv1, strip, widths)
-                strip, widths = _convolve(block.conv2, block.bn1(strip).relu_(), widths)
+                    shortcut = block.downsample[1](convolve(block.downsample[0], strip, widths)[0])
+                strip, widths = convolve(block.conv1, strip, widths)
+                strip, widths = convolve(block.conv2, block.bn1(strip).relu_(), widths)
                 strip = (block.bn2(strip) + shortcut).relu_()
             stages.append((strip, widths, width * strip.shape[2] * len(widths) // height))
         return [unslice_bands(*stage) for stage in stages[-self.returned_stages :]]

@@ -29,7 +29,7 @@ def frozen_encoder(views: Views, spec: EncoderSpec, precision: str = "auto") -> 
     if spec.names == ["niqe"]:
         return NiqeEncoder()
     if views.kind == "grid" and (spec.front or spec.pooling == "last"):
-        raise VrqaError("scanpath models need encoder.front=false, and encoder.pooling of stages or last-moments")
+        raise VrqaError("scanpath models need encoder.front=false, and an encoder.pooling other than last")
     encoder = Encoder(spec)
     encoder.precision = precision
     return SurveyEncoder(encoder) if views.kind == "grid" else encoder

@@ -28,11 +28,11 @@ class Views(Spec):
 
 
 class EncoderSpec(Spec):
-    """`names` are timm's, or `filters` or `niqe`; `name@0.5` shows that trunk the pixels at half size."""
+    """`names` are timm's, `filters`, `fidelity` or `niqe`; `name@0.5` shows that trunk the pixels at half size."""
 
     names: Names = Field(default=["resnet18.tv_in1k"], min_length=1)
     weights: Names = Field(default=[])
-    pooling: Literal["stages", "last", "last-moments"] = "stages"
+    pooling: Literal["stages", "raw-stages", "last", "last-moments"] = "stages"
     front: bool = True
     depth: int = Field(default=4, ge=1, le=4)  # how many of the trunk's four stages run
     frozen: bool = True

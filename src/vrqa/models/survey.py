@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from vrqa.models.encoder import Encoder, FrameEncoder, signed_root
+from vrqa.models.encoder import Encoder, FrameEncoder
 from vrqa.sphere.geometry import GRID, GRID_FOV_DEG, direction, erp_rays
 from vrqa.sphere.sampling import resize
 
@@ -86,7 +86,7 @@ class SurveyEncoder(FrameEncoder):
             values = feature_map.float().flatten(2).mT
             mean = weights @ values
             pooled += [mean, (weights @ values.square() - mean.square()).clamp_min(0).sqrt()]
-        glances = signed_root(torch.cat(pooled, dim=2))
+        glances = self.encoder.tame(torch.cat(pooled, dim=2))
         measured = zip(*map(entropy_and_similarity, pixels[:, :CANDIDATES].cpu().numpy()), strict=True)
         entropy, similarity = (torch.from_numpy(np.stack(part)).to(pixels.device) for part in measured)
         return Survey(torch.zeros_like(glances), glances, overview, entropy, similarity)

@@ -62,7 +62,9 @@ def _create(name: str, weights: str | None, pretrained: bool) -> Any:
     from huggingface_hub import try_to_load_from_cache
 
     if ":" in name or name not in timm.list_pretrained(name) + timm.list_models(name, pretrained=False):
-        raise VrqaError(f"{name!r} is not a timm model name such as resnet18.tv_in1k, nor `filters` or `niqe`")
+        raise VrqaError(
+            f"{name!r} is not a timm model name such as resnet18.tv_in1k, nor `filters`, `fidelity` or `niqe`"
+        )
     if weights and not Path(weights).is_file():
         raise VrqaError(f"{weights}: no such weights file")
     options: dict[str, Any] = {"dynamic_img_size": True} if name.startswith(("vit_", "deit")) else {}

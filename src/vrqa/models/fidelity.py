@@ -1,0 +1,89 @@
+"""The `fidelity` trunk: a small network that estimates, window by window, which fault a picture has and its cost."""
+
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from vrqa.errors import VrqaError
+from vrqa.models.trunks import STAGES, Trunk
+
+WEIGHTS = Path(__file__).parent / "weights" / "fidelity.safetensors"  # never replaced: checkpoints only name it
+WINDOW, STEP = 96, 32  # pixels
+FAULTS = ("none", "h264", "hevc", "vp9", "jpeg", "blur", "downscale", "noise", "stitching")
+CELL = 8  # pixels to one position of the coarse map
+QUIET = 0.03  # local contrast below this is not amplified
+FADE = 24 / 255  # how far from black or white a pixel still counts as near it
+
+
+def _layer(inputs: int, outputs: int, stride: int = 1, size: int = 3) -> nn.Sequential:
+    convolution = nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False)
+    return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
+
+
+def _local_mean(values: Tensor) -> Tensor:
+    """Over 5×5 pixels, by shifted sums, which a CPU runs far faster than a one-channel convolution."""
+    padded = F.pad(values, (2, 2, 2, 2), mode="replicate")
+    for axis in (2, 3):
+        padded = sum(
+            (padded.narrow(axis, shift, values.shape[axis]) for shift in range(1, 5)),
+            padded.narrow(axis, 0, values.shape[axis]),
+        )
+    return padded / 25
+
+
+def _windows(coarse: Tensor) -> tuple[list[int], int]:
+    """The size and the stride of windows, in cells."""
+    return [min(WINDOW // CELL, side) for side in coarse.shape[2:]], STEP // CELL
+
+
+class FidelityTrunk(Trunk):
+    """Its stages are fine and coarse texture, a summary of each window, and the VMAF that each fault has cost it."""
+
+    mean, std = (0.5, 0.5, 0.5), (0.25, 0.25, 0.25)
+
+    def __init__(self, weights: str | None = None, pretrained: bool = True, depth: int = STAGES) -> None:
+        super().__init__()
+        self.channels = [32, 64, 64, len(FAULTS) + 5][:depth]
+        self.fine = nn.Sequential(_layer(5, 16, 2), _layer(16, 32, 2), _layer(32, 32))
+        self.coarse = nn.Sequential(_layer(32, 48, 2), _layer(48, 64), _layer(64, 64))
+        self.spread = _layer(64, 128, size=1)
+        self.summary = nn.Sequential(_layer(128, 128, size=1), _layer(128, 64, size=1))
+        self.estimate = nn.Conv2d(64, 1 + len(FAULTS), 1)
+        if pretrained:
+            try:
+                self.load_state_dict(load_file(weights or WEIGHTS))
+            except (OSError, SafetensorError, RuntimeError) as error:
+                cause = str(error).splitlines()[0]
+                raise VrqaError(f"{weights or WEIGHTS} does not hold the fidelity trunk's weights ({cause})") from error
+
+    def _stages(self, pictures: Tensor) -> tuple[list[Tensor], Tensor]:
+        """Three stages and the estimates, and the local contrast."""
+        grey = pictures.contiguous().mean(1, keepdim=True)
+        detail = grey - _local_mean(grey)
+        contrast = _local_mean(detail.abs()) + QUIET
+        planes = torch.cat([pictures, detail / contrast, contrast.log() + 2], dim=1)
+        fine = self.fine(planes.contiguous(memory_format=torch.channels_last))
+        coarse = self.coarse(fine)
+        summary = self.summary(F.avg_pool2d(self.spread(coarse), *_windows(coarse)))
+        return [fine, coarse, summary, self.estimate(summary)], contrast
+
+    def guess(self, windows: Tensor) -> Tensor:
+        """For whole pictures of WINDOW pixels: the share of VMAF lost, then each fault's logit."""
+        return self._stages(windows)[0][-1].flatten(1)
+
+    def forward(self, pictures: Tensor) -> list[Tensor]:
+        (*stages, estimate), contrast = self._stages(pictures)
+        lost, logits = estimate.split([1, len(FAULTS)], dim=1)
+        window = _windows(stages[1])
+        texture = F.avg_pool2d(F.avg_pool2d(contrast, CELL, ceil_mode=True), *window)
+        # One window cannot tell a wrong exposure from a dull scene, so the head gets the evidence and no verdict.
+        pictures = pictures.contiguous()
+        ends = torch.cat([-pictures.amin(1, keepdim=True), pictures.amax(1, keepdim=True)], dim=1)
+        ends = F.max_pool2d(F.max_pool2d(ends, CELL, ceil_mode=True), *window)
+        nearness = ((ends * self.std[0] - 0.5) / FADE).exp()
+        last = torch.cat([lost, lost * logits.softmax(1), lost * texture, texture, nearness], dim=1)
+        return [*stages, last][: len(self.channels)]

@@ -1,0 +1,1 @@
+"""Pre-training the `fidelity` trunk."""
