@@ -2,10 +2,14 @@
 default:
   views:
     size: 224
-    encoder: {names: [convnext_tiny.fb_in22k_ft_in1k], front: false}
-  fit: &fit {penalty: 0.3, order: 0.5, margin: 0.25, clean: 0.05, clean_floor: 3.7, worst: 0.01, worst_ceiling: 2.4}
+    encoder: {names: [convnext_tiny.fb_in22k_ft_in1k], pooling: raw-stages, front: false}
+  fit: {penalty: 0.3, order: 0.5, margin: 0.25, clean: 0.5, clean_floor: 3.6, worst: 0.3, worst_ceiling: 2.6}
 accurate:
   views:
     size: 224
-    encoder: {names: [convnext_tiny.fb_in22k_ft_in1k, vit_small_patch14_dinov2.lvd142m@0.5], front: false}
-  fit: {<<: *fit, penalty: 0.15}
+    encoder:
+      names: [convnext_tiny.fb_in22k_ft_in1k, vit_small_patch14_dinov2.lvd142m@0.5]
+      pooling: raw-stages
+      depth: 3
+      front: false
+  fit: {penalty: 0.15, order: 0.2, margin: 0.25, clean: 0.2, clean_floor: 3.5, worst: 0.1, worst_ceiling: 2.6}

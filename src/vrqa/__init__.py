@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from vrqa.scoring.scorer import Scorer, score
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["Scorer", "score"]
 
 

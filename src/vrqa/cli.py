@@ -158,7 +158,7 @@ def build_parser() -> argparse.ArgumentParser:
     add("--fail-under", type=number, metavar="X", help="exit with 3 if any score is worse than X")
     add("--report", type=Path, metavar="FILE.html", help="write a page that shows where quality is bad")
     add("--model", **model)
-    add("--fast", action="store_true", help="decode less of a video")
+    add("--fast", action="store_true", help="take half the views, and decode less of a video")
     add("--projection", type=str.lower, choices=["equirectangular", "flat", "180", "cubemap", "eac"])
     add("--stereo", type=str.lower, choices=["mono", "top-bottom", "left-right"])
     add("--device", **device)

@@ -93,13 +93,15 @@ def test_both_eyes_count(light):
 
 
 def test_the_views_cover_the_sphere_once_a_cycle_and_stay_inside_a_half_sphere():
-    def centres(projection, frames):
+    def centres(projection, frames, fast=False):
         eyes = Eyes(Frames(np.stack([SCENE] * frames)), Layout(projection, "mono"))
-        return np.concatenate([moment.centres for moment in looking.look_around(eyes, 32, eyes.duration)])
+        return np.concatenate([moment.centres for moment in looking.look_around(eyes, 32, eyes.duration, fast)])
 
     still = centres("equirectangular", 1)
     assert separation(spiral(500, looking.MAX_PITCH_DEG)[:, None], still).min(1).max() < 25
     assert sorted(map(tuple, centres("equirectangular", 3))) == sorted(map(tuple, still))
+    halves = [{*map(tuple, centres("equirectangular", frames, fast=True))} for frames in (1, 3)]
+    assert len(halves[0]) == 32 and halves[0] == halves[1] < {*map(tuple, still)}
     assert abs(centres("180", 1)[:, 0]).max() < 90
 
 

@@ -21,7 +21,7 @@ class FitSpec(Spec):
     margin: float
     clean: float  # each clean view scores at least `clean_floor`
     clean_floor: float
-    worst: float  # the last rung scores at most `worst_ceiling`
+    worst: float  # each view of the last rung scores at most `worst_ceiling`
     worst_ceiling: float
 
 
@@ -48,7 +48,7 @@ def fit_head(pictures: np.ndarray, scores: np.ndarray, ladders: np.ndarray, spec
     constraints = [  # rows, the least value of each, and their weight
         (-rungs.diff(dim=2).flatten(0, 2), spec.margin, spec.order),
         (design[:, :, 0].flatten(0, 2), spec.clean_floor - offset, spec.clean),
-        (-rungs[:, :, -1].flatten(0, 1), offset - spec.worst_ceiling, spec.worst),
+        (-design[:, :, -1].flatten(0, 2), offset - spec.worst_ceiling, spec.worst),
     ]
     roots = [(weight * len(rated) / len(rows)) ** 0.5 for rows, _, weight in constraints]
     hinges = torch.cat([rows * root for (rows, _, _), root in zip(constraints, roots, strict=True)])
@@ -69,7 +69,9 @@ def fit_head(pictures: np.ndarray, scores: np.ndarray, ladders: np.ndarray, spec
 
 
 def _ridge(rows: Tensor, targets: Tensor, penalty: float) -> Tensor:
-    """Solved among the rows, which are fewer than the features once most hinges are slack."""
+    """Solved among the rows or among the features, whichever are fewer."""
+    if len(rows) > rows.shape[1]:
+        return torch.linalg.solve(rows.T @ rows + penalty * torch.eye(rows.shape[1]).to(rows), rows.T @ targets)
     kernel = rows @ rows.T + penalty * torch.eye(len(rows)).to(rows)
     return rows.T @ torch.cholesky_solve(targets[:, None], torch.linalg.cholesky(kernel))[:, 0]
 

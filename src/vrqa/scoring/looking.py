@@ -67,18 +67,22 @@ def _tiles(frame: np.ndarray, size: int) -> tuple[np.ndarray, list[np.ndarray]]:
 
 
 def look_around(eyes: Eyes, size: int, duration: float, fast: bool = False) -> Iterator[Moment]:
-    """A picture gets every direction. A video deals them out over each cycle of moments; both eyes take turns."""
+    """A picture gets every direction. A video deals them out over each cycle of moments; both eyes take turns.
+
+    `fast` takes every second direction.
+    """
     times = moment_times(eyes, duration, fast)
     times = times * eyes.count if len(times) == 1 else times
     turns = min(len(times), MOMENTS_PER_CYCLE)
     is_flat, lattice = eyes.layout.is_flat, spiral(DIRECTIONS, MAX_PITCH_DEG)
+    order = np.arange(0, DIRECTIONS, 2 if fast else 1)
     frames = eyes.frames(
         times, flat_size(eyes) if is_flat else SPHERE_SIZE, [index % eyes.count for index in range(len(times))]
     )
     for index, (time, frame) in enumerate(zip(times, frames, strict=True)):
         if is_flat:
             centres, tiles = _tiles(frame, size)
-            stride = min(turns, -(-len(tiles) * turns // DIRECTIONS))
+            stride = min(turns, -(-len(tiles) * turns // len(order)))
             yield Moment(time, frame, centres[index % stride :: stride], np.stack(tiles[index % stride :: stride]))
             continue
         if index == 0 and eyes.layout.projection == "180":
@@ -86,6 +90,5 @@ def look_around(eyes: Eyes, size: int, duration: float, fast: bool = False) -> I
         elif index == 0:
             lattice[:, 0] = wrap_yaw(lattice[:, 0] + anchor_yaw(frame))
         # Shifting each row of eight spreads every turn's views in both yaw and pitch.
-        order = np.arange(DIRECTIONS)
-        centres = lattice[(order + 3 * (order // MOMENTS_PER_CYCLE)) % turns == index % turns]
+        centres = lattice[order[(order + 3 * (order // MOMENTS_PER_CYCLE)) % turns == index % turns]]
         yield Moment(time, frame, centres, viewports(frame, centres, field_of_view(size), size))
