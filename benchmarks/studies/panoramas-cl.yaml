@@ -1,7 +1,9 @@
-# As panoramas.yaml, with ASAL on the paper's features, and ridge on the depth that validation items choose.
+# Every method on the fidelity trunk's last stage. Two rows show ImageNet features, on half-size frames to fit two cores.
 settings:
-  encoder: {names: [resnet18.tv_in1k@0.5, filters], depth: 2}
-  methods: [seqft, si, ewc, lwf, mer, derpp, topic, ncfscil, slca, magr, asal, asal-last, ridge, ridge-best, jt]
+  encoder: {names: [fidelity], pooling: last-moments}
+  methods: [seqft, si, ewc, lwf, mer, derpp, topic, ncfscil, slca, magr, asal, ridge, jt, asal-last, ridge-resnet, ridge-best]
 rows:
-  asal-last: {like: asal-last, settings: {encoder: {names: [resnet18.tv_in1k@0.5], depth: 4}}}
-  ridge-best: {like: ridge, tune: {encoder.depth: [1, 2], head.ridge.strength: [0.1, 0.3, 1]}}
+  asal-last: {like: asal-last, settings: {encoder.names: [resnet18.tv_in1k@0.5]}}
+  ridge: {like: ridge, settings: {encoder.pooling: last-moments}}
+  ridge-resnet: {like: ridge, settings: {encoder: {names: [resnet18.tv_in1k@0.5, filters], depth: 2}}}
+  ridge-best: {like: ridge, settings: {encoder.pooling: last-moments, head.ridge.spread: true}}

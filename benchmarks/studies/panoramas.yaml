@@ -1,4 +1,7 @@
-# The panorama video set, sized for two CPU cores: two stages of ResNet-18 on half-size frames, and the filter bank
-# on full-size ones.
+# Every method on the fidelity trunk's last stage. One row shows ImageNet features, on half-size frames to fit two cores.
 settings:
-  encoder: {names: [resnet18.tv_in1k@0.5, filters], depth: 2}
+  encoder: {names: [fidelity], pooling: last-moments}
+  methods: [hgcn, erp-vqa, asal, ridge, asal-resnet]
+rows:
+  ridge: {like: ridge, settings: {encoder.pooling: last-moments}}
+  asal-resnet: {like: asal, settings: {encoder: {names: [resnet18.tv_in1k@0.5, filters], pooling: stages, depth: 2}}}
