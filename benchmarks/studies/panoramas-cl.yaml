@@ -4,6 +4,5 @@ settings:
   methods: [seqft, si, ewc, lwf, mer, derpp, topic, ncfscil, slca, magr, asal, ridge, jt, asal-last, ridge-resnet, ridge-best]
 rows:
   asal-last: {like: asal-last, settings: {encoder.names: [resnet18.tv_in1k@0.5]}}
-  ridge: {like: ridge, settings: {encoder.pooling: last-moments}}
-  ridge-resnet: {like: ridge, settings: {encoder: {names: [resnet18.tv_in1k@0.5, filters], depth: 2}}}
-  ridge-best: {like: ridge, settings: {encoder.pooling: last-moments, head.ridge.spread: true}}
+  ridge-resnet: {like: ridge, settings: {encoder: {names: [resnet18.tv_in1k@0.5, filters], pooling: stages, depth: 2}}}
+  ridge-best: {like: ridge, settings: {head.ridge.spread: true}}

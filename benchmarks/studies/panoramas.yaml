@@ -3,5 +3,4 @@ settings:
   encoder: {names: [fidelity], pooling: last-moments}
   methods: [hgcn, erp-vqa, asal, ridge, asal-resnet]
 rows:
-  ridge: {like: ridge, settings: {encoder.pooling: last-moments}}
   asal-resnet: {like: asal, settings: {encoder: {names: [resnet18.tv_in1k@0.5, filters], pooling: stages, depth: 2}}}

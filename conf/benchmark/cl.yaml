@@ -44,7 +44,8 @@ rows:
     settings:
       learner: vrqa.continual.methods.ridge.Ridge
       head: {kind: ridge, neck: 0}
-      encoder: {frozen: true, pooling: stages, pseudocylindrical: false}
+      encoder: {frozen: true, pseudocylindrical: false}
+    paper: {encoder.pooling: stages}
     tune: {head.ridge.strength: [0.03, 0.1, 0.3, 1, 3, 10]}
   jt:
     settings: {course: union}
