@@ -79,3 +79,18 @@ def test_a_belief_learns_the_same_in_one_session_or_many():
     torch.testing.assert_close(at_once.weights, expected)
     torch.testing.assert_close(stepwise(unseen), at_once(unseen))
     assert stepwise.directions.shape[1] <= 13
+
+
+def test_the_fourier_map_gives_the_gaussian_kernel_and_fits_a_curve_in_any_order():
+    torch.manual_seed(0)
+    clips, spec = torch.rand(300, 1, 3), RidgeSpec(kernel=0.3, strength=0.01)
+    scores, heads = (6 * clips[:, 0, 0]).cos(), [RidgeHead(3, spec) for _ in range(2)]
+    lifted = heads[0].summarise(clips)
+    kernel = (-torch.cdist(clips[:, 0], clips[:, 0]).square() / (2 * 3 * 0.3**2)).exp()
+    assert (lifted @ lifted.T / 512 - kernel).abs().mean() < 0.03
+    for head, parts in zip(heads, ([slice(0, 200)], [slice(120, 200), slice(0, 120)]), strict=True):
+        for part in parts:
+            head.ridge.update(head.summarise(clips[part]), scores[part])
+    first, second = (head(clips[200:])[0] for head in heads)
+    torch.testing.assert_close(first, second, atol=1e-4, rtol=0)
+    assert (first - scores[200:]).abs().mean() < 0.15  # a line leaves 0.6

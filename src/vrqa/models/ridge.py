@@ -20,6 +20,7 @@ from vrqa.models.specs import RidgeSpec
 # Times the number of features. Evidence takes items as independent, so items of one scene pull it far too low:
 # hence the floor, at which the prior weighs as much as one item does along its own direction.
 PENALTIES = np.logspace(0, 3, 31)
+FOURIER_PAIRS = 512
 
 
 class StreamingRidge(nn.Module):
@@ -98,6 +99,21 @@ class StreamingRidge(nn.Module):
         return self.posterior()(features)
 
 
+class FourierFeatures(nn.Module):
+    """A fixed random map whose inner products approximate a Gaussian kernel (Rahimi and Recht, 2007)."""
+
+    frequencies: Tensor
+
+    def __init__(self, width: int, pairs: int, length: float) -> None:
+        super().__init__()
+        draws = torch.randn(width, pairs, generator=torch.Generator().manual_seed(0))
+        self.register_buffer("frequencies", draws / (length * math.sqrt(width)))
+
+    def forward(self, features: Tensor) -> Tensor:
+        phases = features @ self.frequencies
+        return torch.cat([phases.cos(), phases.sin()], dim=1)
+
+
 class RidgeHead(nn.Module):
     """The ridge on a clip's mean features and, with `spread`, their deviation over time."""
 
@@ -106,14 +122,16 @@ class RidgeHead(nn.Module):
         self.spread = spec.spread
         width *= 2 if spec.spread else 1
         self.fold = math.ceil(width / spec.max_features)
-        self.ridge: StreamingRidge = StreamingRidge(math.ceil(width / self.fold), spec.strength)
+        width = math.ceil(width / self.fold)
+        self.lift = FourierFeatures(width, FOURIER_PAIRS, spec.kernel) if spec.kernel else nn.Identity()
+        self.ridge: StreamingRidge = StreamingRidge(2 * FOURIER_PAIRS if spec.kernel else width, spec.strength)
 
     def summarise(self, features: Tensor) -> Tensor:
         summary = features.mean(1)
         if self.spread:
             summary = torch.cat([summary, features.std(1, correction=0)], dim=1)
         # Averaging neighbouring channels is a fixed projection that bounds the size of the statistics.
-        return F.avg_pool1d(summary[:, None], self.fold, ceil_mode=True)[:, 0]
+        return self.lift(F.avg_pool1d(summary[:, None], self.fold, ceil_mode=True)[:, 0])
 
     def forward(self, features: Tensor) -> Gaussian:
         return self.ridge(self.summarise(features))

@@ -66,6 +66,7 @@ class RidgeSpec(Spec):
     strength: float = Field(default=1.0, gt=0)
     max_features: int = Field(default=3900, ge=1, le=20_000)
     spread: bool = False
+    kernel: float | None = Field(default=None, gt=0)  # a Gaussian kernel's length, as an RMS gap between features
 
 
 class HeadSpec(Spec):
