@@ -8,6 +8,7 @@ from typing import Any
 import cv2
 import jinja2
 import numpy as np
+from scipy.special import softmax
 
 from vrqa.models.specs import Scale
 from vrqa.scoring.looking import PIXELS_PER_DEGREE
@@ -42,12 +43,11 @@ def quality_map(rating: Rating, scale: Scale) -> np.ndarray:
     if rating.projection == "flat":
         rows, columns = ((np.arange(count) + 0.5) / count for count in MAP_SHAPE)
         x, y = np.array([_place(view, rating) for view in rating.views]).T
-        closeness = -((columns[None, :, None] - x) ** 2 + (rows[:, None, None] - y) ** 2) / (2 * 0.06**2)
+        closeness = (-((columns[:, None] - x) ** 2 + (row - y) ** 2) / (2 * 0.06**2) for row in rows)
     else:
         centres = direction(*np.array([(view.yaw, view.pitch) for view in rating.views]).T).astype(np.float32)
-        closeness = erp_rays(*MAP_SHAPE) @ centres.T / np.float32(np.radians(SMOOTHING_DEG) ** 2)
-    weights = np.exp(closeness - closeness.max(2, keepdims=True))
-    smooth = weights @ scores / weights.sum(2)
+        closeness = (rays @ centres.T / np.radians(SMOOTHING_DEG) ** 2 for rays in erp_rays(*MAP_SHAPE))
+    smooth = np.stack([softmax(row, axis=1) @ scores for row in closeness])  # by rows: a long video has many views
     tint = np.stack([np.interp(smooth, range(1, 6), channel) for channel in RAMP.T], axis=2).astype(np.uint8)
     grey = cv2.cvtColor(cv2.cvtColor(rating.poster, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)
     picture = cv2.addWeighted(grey, 0.5, resize(tint, grey.shape[1], grey.shape[0]), 0.5, 0)
