@@ -23,6 +23,7 @@ LOCAL_ONLY = {
     "protocol_whitelist": "file",
     "format_whitelist": "mov,matroska,mpegts,avi,mxf,ivf,yuv4mpegpipe",
 }
+SKIPPING_CODECS, INDEXED_FORMATS = ("h264", "hevc"), ("mov", "matroska")
 TIME_TOLERANCE_S = 1e-3  # Matroska rounds timestamps to this
 UNSPECIFIED_MATRIX, BT709 = 2, 1
 HDR_TRANSFERS = (16, 18)  # PQ, HLG
@@ -36,9 +37,12 @@ STEREO = {0: "mono", 1: "left-right", 2: "top-bottom"}  # AVStereo3DType
 class Video(Media):
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._known_reordering: int | None = None
         with self._open() as (container, stream):
             check_size(path, stream.codec_context.width or 16, stream.codec_context.height or 16)
             self._list_packets(container, stream)
+            if stream.codec_context.name in SKIPPING_CODECS and container.format.name.startswith(INDEXED_FORMATS):
+                self._known_reordering = stream.codec_context.reorder_depth
         first = next(self._decode([self._shown[0]]))
         check_size(path, first.width, first.height)
         self._quarter_turns = round(first.rotation / 90) % 4
@@ -49,13 +53,19 @@ class Video(Media):
     def _open(self) -> Iterator[tuple[Any, Any]]:
         try:
             address = f"file:{self.path.absolute()}"
-            with av.open(address, container_options=LOCAL_ONLY, metadata_errors="replace") as container:
+            # Opening decodes a key frame to learn how frames are reordered. Once is enough.
+            probing = {} if self._known_reordering is None else {"skip_frame": "all"}
+            with av.open(
+                address, options=probing, container_options=LOCAL_ONLY, metadata_errors="replace"
+            ) as container:
                 cover = av.stream.Disposition.attached_pic
                 streams = [stream for stream in container.streams.video if not stream.disposition & cover]
                 if not streams:
                     raise VrqaError(f"{self.path}: no video stream")
                 if streams[0].codec_context is None:
                     raise VrqaError(f"{self.path}: no decoder for its video codec")
+                if self._known_reordering is not None:
+                    streams[0].codec_context.reorder_depth = self._known_reordering
                 yield container, streams[0]
         except av.FFmpegError as error:
             cause = "damaged, truncated, or not a self-contained video file"
@@ -124,7 +134,7 @@ class Video(Media):
         timed = (packet for packet in container.demux(stream) if packet.size and packet.pts is not None)
         for index, packet in zip(range(last + 1), timed, strict=False):
             if needed[index]:
-                if decoder.name in ("h264", "hevc"):
+                if decoder.name in SKIPPING_CODECS:
                     decoder.skip_frame = "DEFAULT" if index in exact else "NONREF"
                 yield from decoder.decode(packet)
                 if index == last or not needed[index + 1]:
