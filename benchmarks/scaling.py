@@ -40,6 +40,7 @@ def dataset_commands(folder: Path, items: int) -> Iterator[tuple[str, list[objec
     scenes = [render_scene(category, 0, 64) for category in categories]
     sources = np.arange(items) // ITEMS_PER_SOURCE
     table = pd.DataFrame({"path": [f"set/{index}.png" for index in range(items)], "mos": rng.uniform(1, 5, items)})
+    table["projection"] = "equirectangular"
     (folder / "set").mkdir()
     for path, mos, source in zip(table["path"], table["mos"], sources, strict=True):
         Image.fromarray(noise(scenes[source % len(scenes)], 30 - 5 * mos, rng)).save(folder / path)
