@@ -3,7 +3,7 @@
 Shapes use B clips, K paths, T steps, F frames and W hidden features. Step t looks at frame ⌊t·F/T⌋.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -59,56 +59,38 @@ class Policy(nn.Module):
         self.revisiting = nn.Linear(2 * width, 1)
         self.critic = nn.Sequential(nn.Linear(2 * width, narrow), nn.Tanh(), nn.Linear(narrow, 1))
 
-    def _read(self, scene: Scene) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """What no step changes: each candidate's key and GRU input, and the readers' weights and overview terms."""
-        candidates, width = scene.candidates + self.place, scene.overview.shape[1]
-        readers: list[Any] = [self.query, self.critic[0], self.revisiting]  # of [history; overview]
-        of_history, of_overview = torch.cat([reader.weight for reader in readers]).split(width, dim=1)
-        context = F.linear(scene.overview, of_overview, torch.cat([reader.bias for reader in readers]))
-        inputs = F.linear(candidates, self.gru.weight_ih_l0, self.gru.bias_ih_l0)  # type: ignore[arg-type]
-        return self.key(candidates), inputs, of_history, context[:, None, None]
+    def _logits(self, keys: Tensor, states: Tensor, visited: Tensor) -> Tensor:
+        """(B, T, 32, narrow) keys, (B, K, T, 2W) states and the (B, K, T, 32) mask to logits of the mask's shape."""
+        logits = self.attend((self.query(states)[..., None, :] + keys[:, None]).tanh_())[..., 0]
+        return logits + visited * (self.revisiting(states) if self.revisit else FORBIDDEN)
 
-    def _advance(self, inputs: Tensor, history: Tensor | None) -> Tensor:
-        """One step of the GRU, unrolled here so that a candidate is projected once and an empty history never."""
-        weight, bias = self.gru.all_weights[0][1::2]
-        sizes = [2 * len(weight) // 3, len(weight) // 3]
-        own_gates, own = (bias if history is None else F.linear(history, weight, bias)).split(sizes, dim=-1)
-        given_gates, given = inputs.split(sizes, dim=-1)
-        reset, keep = (given_gates + own_gates).sigmoid_().chunk(2, dim=-1)
-        new = torch.addcmul(given, reset, own).tanh_()
-        return new - keep * new if history is None else torch.lerp(new, history, keep)
-
-    def _judge(self, keys: Tensor, readings: Tensor, visited: Tensor) -> tuple[Tensor, Tensor]:
-        """(B, T, 32, narrow) keys, (B, K, T, ·) readings and the (B, K, T, 32) mask to logits and (B, K, T) values."""
-        query, hidden, revisiting = readings.split(keys.shape[-1], dim=-1)
-        logits = (query.contiguous()[..., None, :] + keys[:, None]).tanh_() @ self.attend.weight[0]
-        return logits + visited * (revisiting if self.revisit else FORBIDDEN), self.critic[2](hidden.tanh())[..., 0]
+    @staticmethod
+    def _states(histories: Tensor, scene: Scene) -> Tensor:
+        return torch.cat([histories, scene.overview[:, None, None].expand_as(histories)], dim=-1)
 
     @torch.no_grad()
     def sample(self, scene: Scene, noise: Tensor) -> Tensor:
         """(B, K, T) paths, drawn by (B, K, T, 32) Gumbel noise."""
-        keys, inputs, of_history, context = self._read(scene)
-        visited, readings, history, choices = torch.zeros_like(noise[:, :, :1]), context, None, []
-        for step, frame in enumerate(frame_of_step(keys.shape[1], noise.shape[2]).tolist()):
-            logits = self._judge(keys[:, frame, None], readings, visited)[0]
-            choices.append((logits + noise[:, :, step, None]).argmax(-1))
+        clips, count, steps = noise.shape[:3]
+        candidates = scene.candidates + self.place
+        keys, visited = self.key(candidates), torch.zeros_like(noise[:, :, :1])
+        history, choices = noise.new_zeros(1, clips * count, candidates.shape[-1]), []
+        for step, frame in enumerate(frame_of_step(keys.shape[1], steps).tolist()):
+            states = self._states(history.view(clips, count, 1, -1), scene)
+            choices.append((self._logits(keys[:, frame, None], states, visited) + noise[:, :, step, None]).argmax(-1))
             visited.scatter_(3, choices[-1][..., None], 1)
-            history = self._advance(along(choices[-1], inputs[:, frame, None]), history)
-            readings = context + F.linear(history, of_history)
+            history = self.gru(along(choices[-1], candidates[:, frame, None]).flatten(0, 1), history)[1]
         return torch.cat(choices, dim=2)
 
     def forward(self, scene: Scene, paths: Tensor) -> Walk:
-        """Retrace given paths, with gradients through the GRU."""
-        keys, inputs, of_history, context = self._read(scene)
-        histories: list[Tensor] = []
-        for looked_at in along(paths, inputs).unbind(2)[:-1]:
-            histories.append(self._advance(looked_at, histories[-1] if histories else None))
-        empty = context.new_zeros(*paths.shape[:2], of_history.shape[1])
-        readings = context + F.linear(torch.stack([empty, *histories], dim=2), of_history)
-        seen = F.one_hot(paths, CANDIDATES)
-        keys = keys[:, frame_of_step(keys.shape[1], paths.shape[2])] if keys.shape[1] > 1 else keys
-        logits, values = self._judge(keys, readings, seen.cumsum(2) > seen)
-        return Walk(paths, logits.log_softmax(-1), values)
+        """Retrace all steps of given paths at once, with gradients through the GRU."""
+        candidates = scene.candidates + self.place
+        after_each = self.gru(along(paths, candidates).flatten(0, 1))[0].unflatten(0, paths.shape[:2])
+        seen = F.one_hot(paths, CANDIDATES).cummax(2).values.to(after_each)
+        histories, visited = (F.pad(part, (0, 0, 1, 0))[:, :, :-1] for part in (after_each, seen))
+        states = self._states(histories, scene)
+        keys = self.key(candidates)[:, frame_of_step(candidates.shape[1], paths.shape[2])]
+        return Walk(paths, self._logits(keys, states, visited).log_softmax(-1), self.critic(states)[..., 0])
 
 
 def fixed_walk(rule: str, entropy: Tensor, noise: Tensor) -> Tensor:
