@@ -85,9 +85,8 @@ class Branch(nn.Module):
         pictures = torch.addcmul(self.offset, pixels, self.gain).permute(0, 3, 1, 2)
         if self.zoom != 1:
             pictures = F.interpolate(pictures, scale_factor=self.zoom, mode="bilinear", antialias=True)
-        if not (
-            self.frozen or bf16 or pixels.is_cuda
-        ):  # in fp32, a CPU's weight gradients are far slower channels-last
+        # In fp32, a CPU's weight gradients are far slower channels-last.
+        if not (self.frozen or bf16 or pixels.is_cuda):
             pictures = pictures.contiguous()
         with torch.autocast(pixels.device.type, torch.bfloat16, enabled=bf16):
             return self.trunk(pictures)[-len(self.channels) :]

@@ -76,12 +76,12 @@ class FidelityTrunk(Trunk):
         return self._stages(windows)[0][-1].flatten(1)
 
     def forward(self, pictures: Tensor) -> list[Tensor]:
+        pictures = pictures.contiguous()
         (*stages, estimate), contrast = self._stages(pictures)
         lost, logits = estimate.split([1, len(FAULTS)], dim=1)
         window = _windows(stages[1])
         texture = F.avg_pool2d(F.avg_pool2d(contrast, CELL, ceil_mode=True), *window)
         # One window cannot tell a wrong exposure from a dull scene, so the head gets the evidence and no verdict.
-        pictures = pictures.contiguous()
         ends = torch.cat([-pictures.amin(1, keepdim=True), pictures.amax(1, keepdim=True)], dim=1)
         ends = F.max_pool2d(F.max_pool2d(ends, CELL, ceil_mode=True), *window)
         nearness = ((ends * self.std[0] - 0.5) / FADE).exp()
