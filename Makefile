@@ -7,7 +7,7 @@ SETTINGS = $${DATA:+"--data=$$DATA"} $${OUT:+"--out=$$OUT"} $${PROFILE:+"--profi
 	$${PROTOCOL:+"--protocol=$$PROTOCOL"} $${WANDB:+"--wandb=$$WANDB"} $(ARGS)
 BENCHMARKS := benchmark-cl benchmark-jt benchmark-scan benchmark-ablations
 
-.PHONY: install test lint $(BENCHMARKS) benchmark-speed benchmark-stars sweep table report weights compact fidelity check-install check-lowest
+.PHONY: install test lint $(BENCHMARKS) benchmark-speed benchmark-stars sweep table report weights compact fidelity exposure check-gpu check-install check-lowest
 
 install: .venv/.installed
 
@@ -52,6 +52,13 @@ compact: install
 
 fidelity: install
 	@.venv/bin/python -m vrqa.pretraining.fidelity "$${LIVE:?give LIVE=}" "$${OUT:-results/fidelity.safetensors}" $(ARGS)
+
+exposure: install
+	@.venv/bin/python -m vrqa.pretraining.exposure "$${PANORAMAS:?give PANORAMAS=}" "$${LIVE:?give LIVE=}" \
+		"$${OUT:-results/exposure.safetensors}" $(ARGS)
+
+check-gpu: install
+	@.venv/bin/python -m benchmarks.gpu $(ARGS)
 
 check-install: install
 	bash tests/check_install.sh

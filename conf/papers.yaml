@@ -12,6 +12,9 @@ names:
   ncfscil: NC-FSCIL
   slca: SLCA
   magr: MAGR
+  magr++: MAGR++
+  feature-replay: Feature replay
+  sector-ridge: Sector ridge
   jt: Joint training
   niqe: NIQE
   hgcn: HGCN
@@ -26,13 +29,15 @@ names:
   entropy: Entropy
   all-viewports: All viewports
   glance: Glance
+  assessor360: Assessor360
+  formula: Formula
   base: Base model
   pixel-blind: Pixel-blind
 
 # The trunk of each published model. A row of that name on any other is marked as adapted.
 # `trunk` is a regular expression for the encoder's name; the other keys are `encoder.*` settings.
 models:
-  - rows: [asal, wen, seqft, si, ewc, lwf, mer, derpp, topic, ncfscil, slca, magr, jt]
+  - rows: [asal, wen, seqft, si, ewc, lwf, mer, derpp, topic, ncfscil, slca, magr, magr++, jt]
     model: a fine-tuned pseudocylindrical ResNet-18, pooled at its last stage
     trunk: resnet18(\..*)?
     encoder: {frozen: false, pseudocylindrical: true, pooling: last, depth: 4}

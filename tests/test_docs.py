@@ -19,8 +19,11 @@ from support import QUICK, as_flags, encode
 from vrqa.cli import main
 from vrqa.experiment.benchmark import run_benchmark
 from vrqa.experiment.plan import make_plan
+from vrqa.settings.layers import Layers
 from vrqa.settings.schema import Launch, Settings, Study
+from vrqa.spec import flatten
 from vrqa.synth.scenes import render_scene
+from vrqa.training.learners import learner_class
 
 pytestmark = pytest.mark.xdist_group("docs")
 ROOT = Path(__file__).parents[1]
@@ -35,6 +38,7 @@ STAND_INS = {
     "/data/VRVQW": "ratings.csv",
     "learn ratings.csv": "learn photographs.csv",
     "my-model": "learned",
+    "timesteps=50000": "timesteps=100",
 }
 
 
@@ -125,7 +129,7 @@ def test_the_examples_run(page, workspace, tmp_path, monkeypatch, capsys):
 
 
 def test_the_settings_page_names_every_setting():
-    rows = re.findall(r"^\| (`.*?) \|", (ROOT / "docs/settings.md").read_text(), re.MULTILINE)
+    rows = re.findall(r"^\| (`.*?) \|", (ROOT / "docs/settings.md").read_text().split("## Each")[0], re.MULTILINE)
     named = set()
     for row in rows:
         first, *others = re.findall(r"`([\w.]+)`", row)
@@ -134,3 +138,16 @@ def test_the_settings_page_names_every_setting():
     groups = {name.rpartition(".")[0] for name in leaves}
     whole = {name for name in leaves if name.rpartition(".")[0] not in ("optimizer", "scheduler", "callbacks")} - groups
     assert whole - named == {"options"} and set(Launch.model_fields) <= named
+
+
+@pytest.mark.parametrize("benchmark", ["cl", "scan"])
+def test_the_settings_page_gives_every_option_with_its_default(benchmark):
+    lines, layers = (ROOT / "docs/settings.md").read_text().splitlines(), Layers(benchmark, {})
+    for name, row in layers.chosen_rows().items():
+        (settings,) = layers.method(name, row).trials
+        starts = ("| Scanpath", "| Their") if benchmark == "scan" else "| "
+        said = " ".join(
+            line for line in lines if line.startswith(starts) and (benchmark == "scan" or f"`{name}`" in line[:30])
+        )
+        for option, value in flatten(learner_class(settings).Options.build(settings.options).plain()).items():
+            assert f"`{option}` {str(value).lower().removesuffix('.0')}" in said

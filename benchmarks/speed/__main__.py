@@ -20,6 +20,7 @@ GROUPS = {
     "preparation": "media:preparation_rows",
     "paper-step": "training:paper_step_rows",
     "continual": "training:continual_rows",
+    "sessions": "training:session_rows",
     "environment": "scanpaths:environment_rows",
     "ppo": "scanpaths:ppo_rows",
     "scan-scoring": "scanpaths:scan_scoring_rows",

@@ -17,7 +17,6 @@ from vrqa.models.checkpoint import save_model
 from vrqa.models.hardware import uses_bf16
 from vrqa.models.quality import QualityModel, frozen_encoder
 from vrqa.models.specs import EncoderSpec, ModelSpec, ViewSpec
-from vrqa.models.viewports import ViewportFeatures
 from vrqa.scanpath.learner import ScanLearner
 from vrqa.scoring.scorer import Scorer
 from vrqa.settings.schema import Settings
@@ -66,12 +65,15 @@ def ppo_rows(setup: Setup) -> Iterator[Row]:
     agent = PPO("MultiInputPolicy", envs, 3e-3, STEPS, ENVIRONMENTS * STEPS, 4, seed=0, device="cpu")
     peer_s, _ = timed(lambda: agent.learn(rollouts * ENVIRONMENTS * STEPS))
     sizes = [sum(weight.numel() for weight in policy.parameters()) for policy in (learner.head.policy, agent.policy)]
-    # The two learn different paths, so the check is that one path earns the same in the trainer and the environment.
-    path, env = torch.arange(STEPS) * 3, gymnasium.make(ID, data=panorama)
-    env.reset()
-    features, score = ViewportFeatures.unpack(clips.take(np.arange(1))), torch.zeros(1)
-    earned = learner._rewards(features, path[None, None], score[None], score)[0, 0].numpy()
-    note = check_close(earned, np.array([env.step(action)[1] for action in path.numpy()]), 1e-4, "rewards")
+    # The two learn different paths from the same rewards, so the check is that ours improves on random ones.
+    env, path = gymnasium.make(ID, data=panorama), learner.head.eval().trace(clips.take(np.arange(1))).paths[0, 0]
+    earned = []
+    for actions in (path.numpy(), *np.random.default_rng(0).integers(32, size=(20, STEPS))):
+        env.reset()
+        earned.append(sum(env.step(action)[1] for action in actions))
+    if earned[0] <= np.mean(earned[1:]):
+        raise AssertionError("the policy earns no more than random paths")
+    note = f"a path earns {earned[0]:.1f}, and a random one {np.mean(earned[1:]):.1f}"
     yield Row("ppo", ours_s, peer_s, 5, f"{sizes[0]} and {sizes[1]} weights; {note}")
 
 

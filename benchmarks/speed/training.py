@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import cv2
@@ -15,15 +16,18 @@ from torch import Tensor, nn
 from benchmarks.speed.courses import learner_on, teach
 from benchmarks.speed.timing import Row, Setup, check_close, scene, timed
 from vrqa.continual.methods.asal import ASAL
+from vrqa.continual.methods.ridge import Ridge
 from vrqa.data.cache import cached_clips
 from vrqa.data.clips import Clips
 from vrqa.data.datamodule import SessionDataModule
 from vrqa.data.manifest import make_dataset
 from vrqa.joint.learner import Learner
 from vrqa.media.encode import write_video
-from vrqa.models.hardware import uses_bf16
+from vrqa.models.hardware import keep_freed_memory, uses_bf16
 from vrqa.models.quality import frozen_encoder
+from vrqa.objectives.agreement import srcc
 from vrqa.objectives.losses import correlation_loss, error_loss
+from vrqa.settings.layers import Layers
 from vrqa.settings.schema import Settings
 from vrqa.spec import find_conf, read_yaml
 from vrqa.storage import cache_root
@@ -31,6 +35,7 @@ from vrqa.storage import cache_root
 CPU = torch.device("cpu")
 MEAN, STD = torch.tensor([0.485, 0.456, 0.406]), torch.tensor([0.229, 0.224, 0.225])
 PAPER = Settings.build(read_yaml(find_conf("profile", "paper")))
+GPU_EPOCHS = 3  # so that `make check-gpu` ends within minutes
 
 
 def _learner(kind: type[Learner], settings: Settings, clips: Clips, sessions: int, size: int) -> Learner:
@@ -146,6 +151,28 @@ def continual_rows(setup: Setup) -> Iterator[Row]:
     yield Row("continual-method", ours_s, peer_s, 10, check_close(mine.numpy(), theirs.numpy(), 0.05, "predictions"))
 
 
+def session_rows(setup: Setup) -> Iterator[Row]:
+    """Two sessions of 50 clips under the small profile, from frames in memory. The sector ridge encodes them too."""
+    layers, frames = Layers("cl", {"profile": "small", "methods": "asal,sector-ridge"}), 5
+    asal, ridge = (layers.method(*row).trials[0] for row in layers.chosen_rows().items())
+    pixels = np.stack(
+        [[np.roll(one, 9 * step, 1)] for one in map(partial(scene, 256), range(100)) for step in range(frames)]
+    )
+    rows = np.arange(len(pixels)).reshape(-1, 1, frames)
+
+    def taught(kind: type[Learner], settings: Settings, values: np.ndarray) -> Learner:
+        np.save(path := setup.folder / "session.npy", values)
+        return teach(_learner(kind, settings, Clips([path], np.zeros(len(rows), int), rows), 2, 50), setup.folder)
+
+    encoder = frozen_encoder(ridge.views, ridge.encoder)
+    ours_s, learner = timed(lambda: taught(Ridge, ridge, encoder.encode(pixels)), 2)
+    keep_freed_memory()
+    peer_s, _ = timed(lambda: taught(ASAL, asal, pixels))
+    if (fit := srcc(learner.predict(np.arange(len(rows)))[0], learner.course.scores)) < 0.5:
+        raise AssertionError(f"the ridge has not learned its items: SRCC {fit:.2f}")
+    yield Row("sector-ridge-sessions", ours_s, peer_s, 20, f"SRCC {fit:.2f} on the items that it learned")
+
+
 def _plain_asal(plain: PlainModel, clips: Clips, scores: Tensor, epochs: int) -> None:
     """Frames wait in host memory, and go to the GPU batch by batch."""
     mixing = torch.zeros(7, 3, device="cuda", requires_grad=True)
@@ -180,10 +207,10 @@ def gpu_rows(setup: Setup) -> Iterator[Row]:
     on_host.keep(np.arange(250))
 
     def ours() -> Learner:
-        return teach(_learner(ASAL, PAPER, on_device, 5, 50).to(device), setup.folder)
+        return teach(
+            _learner(ASAL, PAPER.changed({"training.epochs": GPU_EPOCHS}), on_device, 5, 50).to(device), setup.folder
+        )
 
     ours_s, learner = timed(ours)
-    peer_s, _ = timed(
-        lambda: _plain_asal(PlainModel().cuda(), on_host, learner.course.scores.cuda(), PAPER.training.epochs)
-    )
+    peer_s, _ = timed(lambda: _plain_asal(PlainModel().cuda(), on_host, learner.course.scores.cuda(), GPU_EPOCHS))
     yield Row("gpu-asal-five-sessions", ours_s, peer_s, 3, f"{torch.cuda.get_device_name()}; {_against_fp32(learner)}")

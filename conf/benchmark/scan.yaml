@@ -2,22 +2,22 @@ title: Viewing rules
 settings:
   data: demo-local
   cross: [demo-whole] # only with the embedded data
-  methods: [rl-scaniqa, random, equator, entropy, all-viewports, glance, random-8, rl-scaniqa-1x4, random-1x4]
+  methods: [rl-scaniqa, random, equator, entropy, all-viewports, glance, random-8, rl-scaniqa-1x4, random-1x4, equator-1x4, formula]
   learner: vrqa.scanpath.learner.ScanLearner
   views.kind: grid
-  encoder: {names: [vit_small_patch14_dinov2.lvd142m], front: false}
-  head: {kind: scan, neck: 0}
-  training: {epochs: 12, weight_decay: 1.0e-4, lr_decay: 0.8}
+  encoder: {names: [fidelity, exposure], pooling: last-moments, front: false}
+  head: {kind: scan, neck: 0, scan.reference: bands}
+  training: {epochs: 12, weight_decay: 1.0e-4, lr_decay: 0.8, augment: false} # the bank is three more passes of the trunk
   # At the authors' weight of 1, the step rewards vary far more than a path's error does, and drown it.
   options.rewards.task: 1000
 demo:
   views: {width: 256, viewport: 56}
-  encoder.depth: 2
 paper: # RL-ScanIQA's own settings, in place of conf/profile/paper.yaml
   views: {width: 1024, viewport: 224}
-  head.scan: {width: 512, dropout: 0}
-  training: {epochs: 300, batch: 4, lr: 1.0e-4, weight_decay: 0, lr_decay: 1}
-  options: {paths: 15, rewards.task: 1}
+  encoder: {names: [vit_small_patch14_dinov2.lvd142m], pooling: stages}
+  head.scan: {width: 512, dropout: 0, reference: none}
+  training: {epochs: 300, batch: 4, lr: 1.0e-4, weight_decay: 0, lr_decay: 1, augment: true}
+  options: {paths: 15, rewards: {task: 1, rank_temperature: 1}}
 
 # With --tune, every trained row gets two trials.
 rows:
@@ -27,12 +27,30 @@ rows:
   equator: {settings: {head.scan.rule: equator}, tune: *rates}
   entropy: {settings: {head.scan.rule: entropy}, tune: *rates}
   all-viewports: {settings: {head.scan.rule: all}, tune: *rates}
-  glance: {settings: {head.scan: {rule: glance, paths: 1, steps: 8, revisit: false}}, tune: *rates}
-  random-8: {like: random, settings: {head.scan: {paths: 1, steps: 8}}}
+  glance: {settings: {head.scan: {rule: glance, paths: 1, steps: 8, revisit: false, reference: glances}}, tune: *rates}
+  random-8: {like: random, settings: {head.scan: {paths: 1, steps: 8, reference: glances}}}
   rl-scaniqa-1x4: {like: rl-scaniqa, settings: {head.scan: {paths: 1, steps: 4}}}
   random-1x4: {like: random, settings: {head.scan: {paths: 1, steps: 4}}}
+  equator-1x4: {like: equator, settings: {head.scan: {paths: 1, steps: 4}}}
+  formula:
+    settings:
+      learner: vrqa.joint.closed_form.ClosedForm
+      encoder: {names: [fidelity, exposure], weights: [], pooling: last-moments, depth: 4}
+      head.kind: formula
+      options: null
 
   # By name
+  rl-scaniqa-dinov2:
+    like: rl-scaniqa
+    settings:
+      encoder: {names: [vit_small_patch14_dinov2.lvd142m], weights: [], pooling: stages}
+      head.scan.reference: none
+  assessor360:
+    settings:
+      encoder.pooling: stages
+      head.scan: {rule: entropy, paths: 3, steps: 5, recurrent: 6}
+    tune: *rates
+    adapted: it moves on our grid of viewports, and pooled stages of the run's frozen trunk stand in for its multi-scale Swin-B
   niqe:
     settings:
       learner: vrqa.joint.closed_form.Niqe
@@ -45,7 +63,7 @@ rows:
     settings:
       learner: vrqa.joint.learner.Learner
       views.kind: cube
-      encoder: {names: [resnet34.a1_in1k], weights: []}
+      encoder: {names: [resnet34.a1_in1k], weights: [], pooling: stages}
       head: {kind: linear, neck: 128}
       loss: {correlation: 0, error: 1}
       options: null

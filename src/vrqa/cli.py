@@ -23,7 +23,7 @@ average_srcc, forgetting, backward_transfer, forward_transfer"""
 SETTINGS_HELP = """settings, as --name=value (docs/settings.md lists all):
   --data=PATH         a manifest, a folder with one, or a released dataset (default: embedded scenes)
   --out=DIR           the run folder (default: under results/)
-  --profile=paper     fine-tune everything with the paper's settings
+  --profile=paper     fine-tune everything with the paper's settings; `small` suits two cores
   --protocol=paper    split by item, not by source
   --methods=a,b       rows to run, by name or class path
   --seeds=3           how many seeds, or a list such as 3,4

@@ -9,8 +9,10 @@ from support import plain_trainer, sessions_of, toy_learner
 from vrqa.continual.methods.asal import ASAL, key_frames
 from vrqa.continual.methods.derpp import DERpp
 from vrqa.continual.methods.ewc import EWC
+from vrqa.continual.methods.feature_replay import FeatureReplay
 from vrqa.continual.methods.lwf import LwF
 from vrqa.continual.methods.magr import MAGR, graph_loss
+from vrqa.continual.methods.magrpp import MAGRpp
 from vrqa.continual.methods.mer import MER
 from vrqa.continual.methods.ncfscil import NCFSCIL
 from vrqa.continual.methods.si import SI
@@ -78,7 +80,7 @@ def test_sis_path_integral_under_plain_descent(tmp_path):
 def test_lwf(tmp_path):
     step = Step(tmp_path, LwF, alpha=3)
     learner = step.learner
-    assert not torch.equal(learner.teacher.head.output.weight, step.earlier["head.output.weight"])  # the warm-up
+    torch.testing.assert_close(learner.teacher.state_dict(), step.earlier)  # copied before the warm-up
     step.check(3 * mse(learner.model(step.clips)[0], learner.teacher(step.clips)[0]))
 
 
@@ -129,6 +131,46 @@ def test_magr(tmp_path):
     with learner.evaluating():
         learner.end_session()
     torch.testing.assert_close(memory["features"][:6], replayed)
+
+
+def test_magrpps_three_phases(tmp_path):
+    step = Step(tmp_path, MAGRpp, graph=3, distillation=20)
+    learner, memory, current = step.learner, step.learner.memory, step.features.mean(1)
+    earlier = learner.previous.features(step.clips)
+    learner.drift[2].bias.data += 0.3  # its own phase has left the projector almost no loss
+    projector = mse(learner.project(earlier.mean(1)), current)
+    replayed = learner.project(memory["features"])
+    graph = graph_loss(torch.cat([replayed, current]), torch.cat([memory["scores"], step.scores]), 6)
+    step.check(task(learner, replayed[:, None], memory["scores"]), projector, 3 * graph)
+    learner.progress.phase = 1
+    step.check(projector)
+    assert {weight for weights, _ in learner.parameter_groups() for weight in weights} == {*learner.drift.parameters()}
+    learner.progress.phase = 0
+    step.check(20 * mse(step.features, earlier))
+
+
+def test_feature_replay(tmp_path):
+    step = Step(tmp_path, FeatureReplay, alpha=3)
+    learner = step.learner
+    assert len(learner.scores) == 2  # of 168 bytes each, where a ridge on 8 features keeps 440
+    assert all(
+        torch.equal(learner.clips_of(np.flatnonzero(learner.course.scores == score))[0], clip)
+        for clip, score in zip(learner.clips, learner.scores, strict=True)
+    )
+    step.check(3 * task(learner, learner.model.features(learner.clips), learner.scores))
+
+
+def test_mers_meta_step_under_plain_descent(tmp_path):
+    """An epoch is two steps, so one meta-step goes γ of the way that plain replay goes."""
+    settings = {"optimizer": "torch.optim.SGD", "sessions": 1}
+    start = toy_learner(tmp_path, MER, **settings).model.head.output.weight.detach()
+    moves = {}
+    for gamma, steps in ((1, 2), (0.25, 2), (0.25, 1)):
+        learner = toy_learner(tmp_path, MER, options={"gamma": gamma, "steps": steps}, **settings)
+        plain_trainer(max_epochs=1).fit(learner, sessions_of(learner)[0])
+        moves[gamma, steps] = learner.model.head.output.weight.detach() - start
+    torch.testing.assert_close(moves[0.25, 2], moves[1, 2] / 4, rtol=0, atol=1e-7)
+    assert (moves[0.25, 1] - moves[0.25, 2]).abs().max() > 1e-6
 
 
 def test_asal(tmp_path):

@@ -5,14 +5,16 @@ import dataclasses
 import numpy as np
 import pytest
 import torch
-from support import clips_of, teach, toy_course, toy_learner
+from support import clips_of, plain_trainer, sessions_of, teach, toy_course, toy_learner
 
 from vrqa.continual.memory import ReplayMemory, evenly_by_score
 from vrqa.continual.methods.asal import ASAL, key_frames
 from vrqa.continual.methods.derpp import DERpp
 from vrqa.continual.methods.ewc import EWC
+from vrqa.continual.methods.feature_replay import FeatureReplay
 from vrqa.continual.methods.lwf import LwF
 from vrqa.continual.methods.magr import MAGR, graph_loss
+from vrqa.continual.methods.magrpp import MAGRpp
 from vrqa.continual.methods.mer import MER
 from vrqa.continual.methods.ncfscil import NCFSCIL
 from vrqa.continual.methods.ridge import Ridge
@@ -31,7 +33,7 @@ from vrqa.spec import find_conf, read_yaml
 from vrqa.synth.scenes import render_scene
 from vrqa.training.learners import build_learner
 
-METHODS = [SI, EWC, LwF, MER, DERpp, TOPIC, NCFSCIL, SLCA, MAGR, ASAL]
+METHODS = [SI, EWC, LwF, MER, DERpp, TOPIC, NCFSCIL, SLCA, MAGR, MAGRpp, ASAL, FeatureReplay]
 NO_NOISE = {"loss.reparameterise": False}
 
 
@@ -95,6 +97,39 @@ def test_a_run_stopped_after_every_epoch_ends_as_an_unbroken_one(tmp_path, kind)
     assert len(reached) > 3 and torch.equal(resumed, unbroken)
 
 
+@pytest.mark.parametrize("kind", METHODS)
+def test_each_method_keeps_something_of_the_base_session(tmp_path, kind):
+    """So in the first session it already differs from a twin that was given the same model without the base."""
+    results = []
+    for knows_base in (True, False):
+        learner = toy_learner(tmp_path, kind, sessions=2, **NO_NOISE)
+        base, first = sessions_of(learner)
+        learner.course.base, learner.course.sessions = base.session, [first.session]
+        plain_trainer().fit(learner, base)
+        learner.progress.knows_base = knows_base
+        plain_trainer().fit(learner, first)
+        results.append(learner.predict(np.arange(24))[0])
+    assert (results[0] - results[1]).abs().max() > 1e-6
+
+
+def test_the_base_has_an_equal_share_of_the_memory(tmp_path):
+    learner = toy_learner(tmp_path, ASAL)
+    stream = sessions_of(learner)
+    learner.course.base = learner.course.sessions.pop(0)
+    for session in stream:
+        plain_trainer().fit(learner, session)
+    assert [int(torch.isin(learner.memory["scores"], part).sum()) for part in learner.course.scores.split(12)] == [
+        4
+    ] * 3
+
+
+def test_a_phase_that_freezes_the_backbone_leaves_its_batch_norm_alone(tmp_path):
+    learner, states = fine_tuning(tmp_path, LwF, {}), []
+    learner.recipe = learner.recipe.changed({"training.epochs": 1})
+    teach(learner, tmp_path, lambda row: states.append(snapshot(learner.model.backbone)))
+    assert same(states[0], states[1]) and not same(states[1], states[2])
+
+
 def test_every_session_trains_and_restarts_its_schedule_on_one_step_axis(tmp_path):
     rows = []
     teach(toy_learner(tmp_path), tmp_path, rows.append)
@@ -152,7 +187,7 @@ def test_lwfs_teacher_is_fixed_and_agrees_with_a_fresh_copy(tmp_path):
     teach(learner, tmp_path, lambda row: teachers.append(snapshot(learner.teacher)))
     assert same(teachers[-3], teachers[-1]) and not same(teachers[-1], learner.model.state_dict())
     assert learner.extra_loss(batch_of(learner, np.arange(6))) > 0
-    learner.start_phase()
+    learner.start_session()
     assert learner.extra_loss(batch_of(learner, np.arange(6))) == 0
 
 

@@ -197,11 +197,23 @@ def test_rows_chosen_by_name_train(videos, tmp_path, method):
 
 
 @pytest.mark.parametrize("benchmark", ["cl", "jt", "scan"])
-@pytest.mark.parametrize("profile", ["default", "paper"])
+@pytest.mark.parametrize("profile", ["default", "paper", "small"])
 def test_all_trained_rows_resolve_and_have_the_same_tuning_budget(stills, benchmark, profile):
     rows = list(read_yaml(CONF / f"benchmark/{benchmark}.yaml")["rows"])
     plan = make_plan(benchmark, {"data": str(stills), "methods": rows, "tune": True, "profile": profile})
-    assert len({len(method.trials) for method in plan.methods if method.name not in ("niqe", "base")}) == 1
+    assert len({len(method.trials) for method in plan.methods if method.name not in ("niqe", "formula", "base")}) == 1
+
+
+def test_the_small_profile_is_the_papers_below_the_users_flags(videos, stills):
+    flags = {"profile": "small", "methods": "seqft,asal,ridge,feature-replay", "training.batch": 5}
+    plan = make_plan("cl", flags | {"data": str(videos)})
+    seqft, asal, ridge, replay, _ = (method.trials[0] for method in plan.methods)
+    assert not asal.encoder.frozen and asal.encoder.pseudocylindrical and asal.training.lr == 1e-4
+    assert (asal.views.width, asal.training.batch, seqft.training.session_lr) == (256, 5, 3e-5)
+    assert replay.encoder == ridge.encoder and replay.training.epochs == 15 and not plan.methods[1].adapted
+    assert "plain replay" in make_plan("cl", flags | {"data": str(stills)}).methods[1].adapted
+    (wen,) = make_plan("jt", {"data": str(videos), "profile": "small", "methods": "wen"}).methods
+    assert (wen.trials[0].training.epochs, wen.trials[0].training.lr) == (4, 5e-5)
 
 
 def test_every_ablation_runs_from_its_configuration(videos, stills, tmp_path):

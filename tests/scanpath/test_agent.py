@@ -5,15 +5,20 @@ from support import clips_of, teach, toy_course
 
 from vrqa.data.datamodule import SessionDataModule
 from vrqa.data.splits import Session
-from vrqa.models.scan import DISTANT, Observation, Policy, fixed_paths, gumbel
-from vrqa.models.viewports import ViewportFeatures
-from vrqa.scanpath.learner import ScanLearner, augmentation_loss
-from vrqa.scanpath.ppo import collect, generalised_advantages, ppo_loss
+from vrqa.errors import VrqaError
+from vrqa.models.checkpoint import empty_model
+from vrqa.models.formula import FormulaHead
+from vrqa.models.scan_policy import DISTANT, Observation, Policy, fixed_paths, gumbel
+from vrqa.models.viewports import ViewportFeatures, less_band_median
+from vrqa.scanpath.environment import ViewportVectorEnv
+from vrqa.scanpath.learner import ScanLearner, augmentation_loss, rank_loss
+from vrqa.scanpath.ppo import PPO, collect, generalised_advantages, ppo_loss
 from vrqa.settings.schema import Settings
+from vrqa.spec import merge
 from vrqa.training.learners import build_learner
 
 
-def planted(folder, epochs, count=200, **scan):
+def planted(folder, epochs, count=200, options=None, **scan):
     """One marked viewport of each picture holds its score. The others hold noise, and no step reward tells."""
     torch.manual_seed(0)
     best, scores = torch.randint(32, (count,)), 1 + 4 * torch.rand(count)
@@ -25,7 +30,7 @@ def planted(folder, epochs, count=200, **scan):
     clips = clips_of(folder, survey.pack()[:, None].numpy())
     head = {"kind": "scan", "neck": 0, "scan": {"width": 16, "paths": 1, "steps": 2, "dropout": 0} | scan}
     training = {"epochs": epochs, "batch": 16, "lr": 3e-3, "lr_decay": 1, "weight_decay": 0}
-    options = {"paths": 8, "rewards": {"step": 0, "set": 0}}
+    options = merge({"paths": 8, "rewards": {"step": 0, "set": 0}}, options or {})
     settings = Settings.build({"views.kind": "grid", "head": head, "training": training, "options": options})
     session = Session("joint", np.arange(count * 3 // 4), np.empty(0, int), np.empty(0, int))
     data = SessionDataModule(toy_course(clips, scores, [session], settings), session)
@@ -66,19 +71,21 @@ def test_advantages_equal_the_backward_recursion():
     rewards, values = torch.randn(2, 7)
     expected, running = [], 0.0
     for step in reversed(range(7)):
-        running = rewards[step] + 0.99 * (values[step + 1] if step < 6 else 0) - values[step] + 0.99 * 0.95 * running
+        running = rewards[step] + 0.9 * (values[step + 1] if step < 6 else 0) - values[step] + 0.9 * 0.8 * running
         expected.insert(0, running)
-    torch.testing.assert_close(generalised_advantages(rewards, values), torch.stack(expected))
+    torch.testing.assert_close(
+        generalised_advantages(rewards, values, PPO(discount=0.9, gae_lambda=0.8)), torch.stack(expected)
+    )
 
 
-def test_the_gru_gets_gradients_until_the_ratio_is_clipped(monkeypatch):
-    monkeypatch.setattr("vrqa.scanpath.ppo.VALUE_WEIGHT", 0)
+def test_the_gru_gets_gradients_until_the_ratio_is_clipped():
+    ppo = PPO(value=0, entropy=0)
     policy, scene = Policy(8, revisit=True), Observation(torch.randn(2, 1, 32, 8), torch.randn(2, 8))
     paths = policy.sample(scene, gumbel((2, 3, 4, 32)))
-    episodes = collect(policy(scene, paths), torch.randn(2, 3, 4))
+    episodes = collect(policy(scene, paths), torch.randn(2, 3, 4), ppo)
     overshot = episodes._replace(log_probabilities=episodes.log_probabilities - episodes.advantages.sign())
     for batch, is_clipped in ((episodes, False), (overshot, True)):
-        loss, diagnostics = ppo_loss(policy(scene, paths), batch, clip=0.2, entropy_weight=0)
+        loss, diagnostics = ppo_loss(policy(scene, paths), batch, ppo, progress=0)
         assert diagnostics["clip_fraction"] == is_clipped
         assert torch.autograd.grad(loss, policy.gru.weight_hh_l0)[0].any() != is_clipped
 
@@ -117,6 +124,94 @@ def test_the_fixed_rules_do_what_their_names_say():
 
 
 def test_the_augmentation_terms_by_hand():
-    clean, weak, mild, strong = torch.tensor([[0.8], [0.7], [0.8], [0.75]])
+    versions = list(torch.tensor([0.8, 0.7, 0.8, 0.75]).view(4, 1, 1))
     expected = 0.2 * 0.01 + 0.3 * (0.02 + 0.05 + 0.07)
-    assert augmentation_loss(clean, weak, mild, strong, clean).item() == pytest.approx(expected, abs=1e-6)
+    assert augmentation_loss(versions, versions[0][0], 1).item() == pytest.approx(expected, abs=1e-6)
+
+
+def test_the_policy_learns_whatever_the_environment_rewards(tmp_path, monkeypatch):
+    real = ViewportVectorEnv.step
+
+    def step(self, actions):
+        observation, _, *rest = real(self, actions)
+        return observation, 1.0 * (actions == 13), *rest
+
+    monkeypatch.setattr(ViewportVectorEnv, "step", step)
+    learner, _ = planted(tmp_path, 8, 64)
+    teach(learner, tmp_path)
+    assert (learner.head.eval().trace(learner.course.clips.take(np.arange(48, 64))).paths == 13).all()
+
+
+@pytest.mark.parametrize("name", PPO.model_fields)
+def test_each_setting_of_ppo_changes_the_policy(tmp_path, name):
+    learners = [planted(tmp_path, 2, 24, {"ppo": ppo})[0] for ppo in ({}, {name: 0.001})]
+    for learner in learners:
+        teach(learner, tmp_path)
+    assert not torch.equal(*(learner.head.policy.place for learner in learners))
+
+
+def test_a_row_trains_on_as_many_paths_as_it_is_tested_on(tmp_path):
+    for tested, draws in ((1, 8), (4, 2), (15, 1)):
+        learner, _ = planted(tmp_path, 1, 8, rule="random", paths=tested)
+        assessed = learner.head.assessor.project(ViewportFeatures.unpack(learner.clips_of(np.arange(3))))
+        paths = torch.randint(32, (3, 8, 2))
+        each = (learner.head.assessor(assessed, paths)[0] - 1) / 4
+        torch.testing.assert_close(learner._as_tested(assessed, paths), each.view(3, draws, -1).mean(2))
+
+
+@pytest.mark.parametrize(("temperature", "stretch"), [(1, (1.4, 2)), (0.02, (1, 1.1))])
+def test_the_rank_loss_at_the_authors_temperature_stretches_the_scale(temperature, stretch):
+    scores, factors = torch.linspace(0.5, 0.9, 16), torch.linspace(0.5, 2, 151)
+    predictions = 0.7 + factors[:, None] * (scores - 0.7)
+    losses = [
+        (one - scores).square().mean() + 0.2 * rank_loss(one[:, None], scores, temperature) for one in predictions
+    ]
+    assert stretch[0] <= factors[np.argmin(losses)] <= stretch[1]
+
+
+def test_a_view_is_compared_with_the_median_of_its_latitude():
+    values = np.random.default_rng(0).normal(size=(2, 4, 8, 3))
+    expected = (values - np.median(values, axis=2, keepdims=True)).reshape(2, 32, 3)
+    np.testing.assert_allclose(less_band_median(torch.tensor(values).flatten(1, 2)), expected)
+
+
+@pytest.mark.parametrize("reference", ["none", "bands", "glances"])
+def test_viewports_that_are_not_counted_as_encoded_cannot_change_the_score(tmp_path, reference):
+    learner, _ = planted(tmp_path, 1, 8, rule="glance", reference=reference)
+    head, packed = learner.head.eval(), learner.clips_of(np.arange(8))
+    before, needed = head(packed)[0], head.needed(head.trace(packed).paths, 1)
+    ViewportFeatures.unpack(packed).viewports[~needed] = 99
+    assert torch.equal(head(packed)[0], before) and needed.all() == (reference == "bands")
+
+
+def test_the_formula_by_hand():
+    lost = torch.zeros(2, 1, 32, 1) + torch.arange(4.0).repeat_interleave(8)[:, None] / 10  # each latitude's own level
+    lost[1, 0, [9, 10]] += 0.4
+    packed = ViewportFeatures(lost.sqrt(), lost, lost[:, :, 0], lost[..., 0], torch.zeros(2, 1, 32, 32)).pack()[:, None]
+    (head := FormulaHead()).fit(packed, torch.tensor([5.0, 2.0]))
+    assert head.summarise(packed)[:, 0].tolist() == pytest.approx([0, 0.8 / 32 + 0.8 / 4], abs=1e-6)
+    assert head(packed)[0].tolist() == pytest.approx([5, 2], abs=1e-5)
+
+
+class Eastward(torch.nn.Module):
+    """Takes the first viewport from `start` on that it has not visited."""
+
+    def __init__(self, features):
+        super().__init__()
+        self.register_buffer("start", torch.zeros((), dtype=torch.long))
+
+    def learn(self, env):
+        Eastward.shown = {env.reset(seed=seed)[1]["scene"] for seed in range(200)}
+        self.start += 8
+
+    def forward(self, observation):
+        return -100 * (torch.arange(32) - self.start).remainder(32) - 1e4 * observation["visited"]
+
+
+def test_a_users_policy_learns_on_training_scenes_alone_and_then_chooses_the_paths(tmp_path):
+    learner, _ = planted(tmp_path, 1, 8, rule=f"{__name__}.Eastward", paths=2, steps=3)
+    teach(learner, tmp_path)
+    assert Eastward.shown == set(range(6))
+    assert learner.head.trace(learner.clips_of(np.arange(1))).paths.tolist() == [[[8, 9, 10]] * 2]
+    with pytest.raises(VrqaError, match="--plugin"):
+        empty_model({"spec": learner.model.spec.plain()})

@@ -4,13 +4,14 @@ import sys
 import gymnasium
 import numpy as np
 import pytest
-import torch
 from gymnasium.utils.env_checker import check_env
 from scipy.stats import entropy
 
-import vrqa.scanpath  # noqa: F401
+import vrqa.scanpath
+from vrqa.errors import VrqaError
 from vrqa.models.viewports import entropy_and_similarity
-from vrqa.scanpath.rewards import EpisodeBatch, Rewards, set_reward, task_reward
+from vrqa.scanpath.rewards import TERMS, Rewards, set_rewards, task_rewards
+from vrqa.scanpath.scenes import SceneBank
 
 ID = "vrqa/Viewport-v0"
 
@@ -42,11 +43,13 @@ def test_the_batched_environment_equals_single_ones(stills, videos, kind):
     data = {"panorama": next(stills.glob("*/*.png")), "dataset": stills, "videos": next(videos.glob("*/*.mp4"))}[kind]
     options = {"data": data, "viewport": 28, "final_reward": lambda scene, path: float(scene + path.sum())}
     batched, looped = (gymnasium.make_vec(ID, 3, mode, **options) for mode in ("vector_entry_point", "sync"))
-    scene = {"scene": 4 if kind == "dataset" else 0}
+    scene = {"scene": batched.episodes.bank.rows[-1]}
     np.testing.assert_equal(batched.reset(options=scene)[0], dict(looped.reset(options=scene)[0]))
     for actions in np.random.default_rng(0).integers(0, 32, (7, 3)):
         ours, theirs = batched.step(actions), looped.step(actions)
-        np.testing.assert_equal((ours[0], *ours[1:4]), (dict(theirs[0]), *theirs[1:4]))
+        np.testing.assert_equal((ours[0], *ours[2:4]), (dict(theirs[0]), *theirs[2:4]))
+        np.testing.assert_allclose(ours[1], theirs[1], atol=1e-5)
+        assert ours[4].keys() == theirs[4].keys() and (ours[4]["path"] == theirs[4]["path"]).all()
     observation, reward, *_ = batched.step(actions)
     assert not observation["visited"].any() and not reward.any()
 
@@ -60,17 +63,49 @@ def test_entropy_and_ssim_against_their_definitions():
     assert similarity[1, 2] == pytest.approx((2 * 100 * 50 + 6.5025) / (100**2 + 50**2 + 6.5025))
 
 
-def test_the_step_reward_by_hand():
-    walkers = EpisodeBatch(np.full((1, 1, 32), 4.0), np.full((1, 1, 32, 32), 0.25), Rewards(), steps=3)
-    walkers.start(np.array([0]))
+def test_the_rewards_of_an_episode_by_hand():
+    parts = (
+        np.zeros((2, 1, 32, 1), "f"),
+        np.zeros((2, 1, 1), "f"),
+        np.full((2, 1, 32), 4.0),
+        np.full((2, 1, 32, 32), 0.25),
+    )
+    bank = SceneBank(*parts, np.arange(2), scores=np.array([5.0, 1.0]))
+    rewards = Rewards(task=3, rank_temperature=1)
+    env = gymnasium.make(ID, data=bank, steps=3, rewards=rewards, assessor=lambda scenes, paths: [4.6])
+    env.reset(options={"scene": 0})
     equator, pole = (0.2 * np.exp(-0.5 * np.radians(pitch)) for pitch in (22.5, 67.5))
-    rewards = [walkers.look(np.array([viewport]))[0] for viewport in (8, 0, 8)]
-    assert rewards == pytest.approx([2 + 1 + equator, 2 + 0.75 + 1 + pole, 2 + 0.75 + equator])
+    steps = [env.step(viewport) for viewport in (8, 0, 8)]
+    last = 0.2 * 2 / 32 - 3 * (2 * 0.01 + 2 * np.log1p(np.exp(-0.9)))
+    expected = [2 + 1 + equator, 2 + 0.75 + 1 + pole, 2 + 0.75 + equator + last]
+    assert [step[1] for step in steps] == pytest.approx(expected)
+    assert [sum(step[4]["rewards"].values()) for step in steps] == pytest.approx(expected)
+    assert steps[1][4]["path"].tolist() == [8, 0, -1] and set(TERMS) < set(steps[0][4]["rewards"])
 
 
 def test_the_set_and_task_rewards_by_hand():
-    assert set_reward(torch.tensor([[[0, 1], [1, 2]]]), Rewards())[0].tolist() == pytest.approx(
-        [0.2 * 3 / 32 - 0.2 / 3] * 2
-    )
-    rewards = task_reward(torch.tensor([[0.9], [0.3]]), torch.tensor([1.0, 0.0]), Rewards())
-    assert rewards[0].item() == pytest.approx(-2 * 0.01 - 2 * np.log1p(np.exp(-0.6)))
+    visited = np.eye(32)[np.array([[[0, 1], [1, 2]]])].max(2)
+    assert sum(set_rewards(visited, Rewards()).values()) == pytest.approx([0.2 * 3 / 32 - 0.2 / 3] * 2)
+    terms = task_rewards(np.array([0.5]), np.array([1.0]), np.array([0.0, 0.6, 1.0]), Rewards())
+    assert terms["error"] == -0.5 and terms["rank"] == pytest.approx(-0.02 * np.log1p(np.exp(5)), abs=1e-6)
+
+
+def test_it_shows_only_the_training_scenes_of_the_benchmarks_split_unless_asked(stills):
+    data = vrqa.QualityDataModule(stills, seed=1)
+    for options, rows in (({}, data.session.train), ({"split": "test"}, data.session.test)):
+        envs = gymnasium.make_vec(ID, 500, data=stills, viewport=28, split_seed=1, **options)
+        assert set(envs.reset(seed=0)[1]["item"]) == set(data.items["item"][rows])
+    with pytest.raises(VrqaError, match="not in this environment's split"):
+        envs.reset(options={"scene": data.session.train[0]})
+
+
+def test_the_task_weight_scales_the_last_reward_on_a_dataset(stills):
+    def returns(task):
+        envs = gymnasium.make_vec(ID, 6, data=stills, viewport=28, steps=1, paths=2, rewards=Rewards(task=task))
+        scenes = envs.reset(seed=0)[1]["scene"]
+        assert (scenes[::2] == scenes[1::2]).all()
+        return envs.step(np.arange(6))[1]
+
+    without, once, thrice = map(returns, (0, 1, 3))
+    assert (once < without).all()
+    np.testing.assert_allclose(thrice - without, 3 * (once - without), atol=1e-5)

@@ -55,8 +55,9 @@ def clip_memory(learner: Learner, frames: int | None = None, **extra: Tensor) ->
 
 
 def session_quota(learner: Learner) -> int:
-    """This session's equal share of the memory."""
-    return min(len(learner.session.train), max(1, learner.recipe.memory.size // len(learner.course.sessions)))
+    """This session's equal share of the memory. The base has one too."""
+    sessions = len(learner.course.sessions) + learner.progress.knows_base
+    return min(len(learner.session.train), max(1, learner.recipe.memory.size // sessions))
 
 
 def evenly_by_score(scores: Tensor, count: int) -> np.ndarray:

@@ -14,10 +14,12 @@ from vrqa.models.pretrained import SHIPPED_TRUNKS
 from vrqa.models.specs import EncoderSpec
 from vrqa.storage import read_json
 
+LEARNED_FROM_PANORAMAS = ("compact", "exposure")  # from the same ones, which compact.json records
+
 
 def pretraining_record(encoder: EncoderSpec) -> dict[str, Any]:
     """What the encoder has learned from, as a checkpoint's `trained_on` would say it. It is empty if not recorded."""
-    has_record = any(trunk.name == "compact" and not trunk.weights for trunk in encoder.trunks)
+    has_record = any(trunk.name in LEARNED_FROM_PANORAMAS and not trunk.weights for trunk in encoder.trunks)
     return read_json(SHIPPED_TRUNKS["compact"].with_suffix(".json")) if has_record else {}
 
 
@@ -39,6 +41,7 @@ def refuse_pretrained_tests(dataset: Dataset, encoder: EncoderSpec, tested: np.n
     sources = dataset.items["source"][tested][is_pretrained(dataset, encoder)[tested]]
     if len(sources):
         raise VrqaError(
-            f"`compact` has learned from {sources.nunique()} of the test sources, such as {sources.iloc[0]}; "
+            f"{' + '.join(encoder.names)} has learned from {sources.nunique()} of the test sources, "
+            f"such as {sources.iloc[0]}; "
             "name it in encoder.names for the whole run or DataModule, and keep those out of a split column's tests"
         )

@@ -16,8 +16,9 @@ ROLES = ("train", "val", "test")
 
 
 def implied_settings(dataset: Dataset) -> dict[str, Any]:
-    """Defaults that follow from the data: a flat picture has no starting point, and a dataset is learned whole."""
-    return ({"encoder.front": False} if dataset.is_flat else {}) | ({"stream.max_train": None} if dataset.parts else {})
+    """Defaults that follow from the data: flat pictures have no front and no latitudes; a dataset is learned whole."""
+    flat = {"encoder": {"front": False, "pseudocylindrical": False}} if dataset.is_flat else {}
+    return flat | ({"stream.max_train": None} if dataset.parts else {})
 
 
 def labelled(items: pd.DataFrame) -> pd.DataFrame:

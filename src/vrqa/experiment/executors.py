@@ -13,7 +13,7 @@ from vrqa.data.clips import share_gpu
 from vrqa.errors import Stopped, VrqaError
 from vrqa.experiment.job import Job
 from vrqa.experiment.workers import in_workers
-from vrqa.models.hardware import pick_device
+from vrqa.models.hardware import keep_freed_memory, pick_device
 from vrqa.progress import cores
 from vrqa.settings.schema import Launch
 
@@ -31,6 +31,8 @@ def _threads(job: Job) -> int:
 
 
 def _run_here(job: Job) -> None:
+    if job.fine_tunes and not _on_gpu(job):
+        keep_freed_memory()
     threads = torch.get_num_threads()
     torch.set_num_threads(_threads(job))
     try:

@@ -23,7 +23,7 @@ def _paper_model(frames: int) -> QualityModel:
 def paper_bytes(learner: Learner) -> int:
     """Counted on a copy under the paper profile, whose tensors have no data."""
     spec = learner.model.spec
-    if not learner.starts_from_base_model or not spec.encoder.frozen:
+    if learner.needs_frozen_encoder or not spec.encoder.frozen:
         return learner.stored_bytes()
     with torch.device("meta"):
         twin = type(learner)(copy.copy(_paper_model(spec.clip_shape[0])), learner.recipe)

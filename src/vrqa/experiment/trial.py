@@ -82,7 +82,7 @@ class Trial:
     def run(self, folder: Path, listener: EpochListener, base_listener: EpochListener) -> None:
         """Train, or resume, and write the trial's files. `result.json` comes last and marks it finished."""
         settings, kind = self.settings, learner_class(self.settings)
-        from_base = self.stream[0].course.base is not None and kind.starts_from_base_model
+        from_base = self.stream[0].course.base is not None and kind.starts_from_base_model and not kind.watches_base
         base = self._base_model(base_listener) if from_base else None
         taught = [self.data.union] if settings.course == "union" else self.stream[int(from_base) :]
         learner = build_learner(kind, settings, taught[0])

@@ -95,12 +95,25 @@ class SessionHooks(pl.Callback):
         learner, progress = self.learner, self.learner.progress
         progress.session = learner.session_key
         learner.adopt_course()
+        progress.knows_base |= learner.is_pretraining
         if not learner.is_pretraining and progress.session not in progress.started:
+            self._remember_base()
             progress.started.append(progress.session)
             progress.is_open = True
             reseed(learner.course.repeat.seed, learner.session.name, "start")
             with learner.evaluating():
                 learner.start_session()
+
+    def _remember_base(self) -> None:
+        """The base was learned without the method, and now becomes the first session that it has met."""
+        learner, course, current = self.learner, self.learner.course, self.learner.session
+        if course.base and learner.is_continual and learner.progress.knows_base and not learner.progress.started:
+            learner.enter(course, course.base)
+            learner.progress.started.append(learner.session_key)
+            reseed(course.repeat.seed, course.base.name, "end")
+            with learner.evaluating():
+                learner.remember_base()
+            learner.enter(course, current)
 
     def _plan_epochs(self, trainer: pl.Trainer) -> None:
         learner, loop = self.learner, trainer.fit_loop

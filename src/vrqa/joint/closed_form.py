@@ -13,11 +13,12 @@ class ClosedForm(Learner):
     """Fits the head as a session starts, so that validation and checkpoints already see the solution."""
 
     starts_from_base_model = False  # the base session is simply its first
+    needs_frozen_encoder = True
 
     def __init__(self, model: QualityModel, recipe: Recipe) -> None:
         super().__init__(model, recipe)
         if not model.head.closed_form or len(model.backbone):
-            raise VrqaError(f"{type(self).__name__} needs head.kind=ridge or niqe, head.neck=0 and a frozen encoder")
+            raise VrqaError(f"{type(self).__name__} needs head.neck=0, and a head.kind such as ridge")
         self.placeholder = nn.Parameter(torch.empty(0))  # optimisers and DDP refuse a module without parameters
 
     def phases(self) -> list[Phase]:

@@ -1,7 +1,7 @@
 """Joint training, and the hooks that every other method overrides."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
@@ -79,12 +79,16 @@ class Learner(pl.LightningModule):
         """A method's own settings, given as `--options.NAME`."""
 
     starts_from_base_model: ClassVar[bool] = True
+    watches_base: ClassVar[bool] = False  # it needs the base's training steps, so a benchmark repeats them for it
+    needs_frozen_encoder: ClassVar[bool] = False
     options: Any
     course: Course
     session: Session
 
     def __init__(self, model: QualityModel, recipe: Recipe) -> None:
         super().__init__()
+        if self.needs_frozen_encoder and not model.spec.encoder.frozen:
+            raise VrqaError(f"{type(self).__name__} needs encoder.frozen=true")
         self.model, self.recipe = model, recipe
         self.options = self.Options.build(recipe.options)
         self.progress, self.session_key = Progress(), ""
@@ -123,6 +127,10 @@ class Learner(pl.LightningModule):
     def end_session(self) -> None:
         """Runs in evaluation mode without gradients, so it cannot move batch-norm statistics."""
 
+    def remember_base(self) -> None:
+        """Runs once before the first session, as `end_session` does, with the base as the current session."""
+        self.end_session()
+
     def trains(self, parameter: nn.Parameter) -> bool:
         return True
 
@@ -153,7 +161,7 @@ class Learner(pl.LightningModule):
 
     @property
     def has_session_hooks(self) -> bool:
-        hooks = ("phases", "start_session", "start_phase", "end_session")
+        hooks = ("phases", "start_session", "start_phase", "end_session", "remember_base")
         return any(getattr(type(self), name) is not getattr(Learner, name) for name in hooks)
 
     @property
@@ -168,7 +176,7 @@ class Learner(pl.LightningModule):
 
     @property
     def session_index(self) -> int:
-        """How many sessions the method has met before this one."""
+        """How many sessions the method has met before this one, the base included."""
         started = self.progress.started
         return started.index(self.session_key) if self.session_key in started else len(started)
 
@@ -228,7 +236,9 @@ class Learner(pl.LightningModule):
             is_flipped = (torch.rand(len(frames), 1, 1, 1, 1) < 0.5).to(self.device, non_blocking=True)
             frames = torch.where(is_flipped, frames.flip(-2), frames)
         backbone = self.model.backbone
-        features = encode_across_ranks(self, backbone, frames) if self.shares_batches else backbone(frames)
+        is_frozen = self.training and self.session_key and self.session_phases and not self.phase.backbone_lr
+        with evaluating(backbone) if is_frozen else nullcontext():
+            features = encode_across_ranks(self, backbone, frames) if self.shares_batches else backbone(frames)
         return features.unflatten(0, clips.shape[:2])
 
     def task_loss(self, gaussian: Gaussian, scores: Tensor) -> Tensor:
@@ -348,7 +358,8 @@ class Learner(pl.LightningModule):
     def start_from(self, folder: str | Path, is_own_base: bool = False) -> None:
         """Take the weights and the input scaling of a model that `export` or a benchmark wrote."""
         read_weights(Path(folder), self.model)
-        self.progress.is_standardised, self.progress.has_seen_more = True, not is_own_base
+        self.progress.is_standardised = True
+        self.progress.knows_base, self.progress.has_seen_more = is_own_base, not is_own_base
 
     def export(self, folder: str | Path) -> None:
         """Write the model alone, for `vrqa score --model` and `load_model`."""

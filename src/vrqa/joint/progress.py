@@ -26,6 +26,7 @@ class Progress:
     phase: int = 0
     phase_start: int = 0  # the Trainer's epoch
     is_standardised: bool = False
+    knows_base: bool = False  # the model has learned its course's base session
     scale: dict[str, float] = field(default_factory=dict)
     dataset: str = ""  # the key of the items that `scale` and `seen` refer to
     seen: list[int] = field(default_factory=list)  # trained or validated

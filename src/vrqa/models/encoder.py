@@ -1,6 +1,8 @@
 """Pixels to one feature vector a frame."""
 
 from contextlib import nullcontext
+from itertools import pairwise
+from math import ceil, floor
 
 import numpy as np
 import torch
@@ -9,6 +11,7 @@ from torch.nn import functional as F
 
 from vrqa.errors import VrqaError
 from vrqa.models.compact import CompactTrunk
+from vrqa.models.exposure import ExposureTrunk
 from vrqa.models.fidelity import FidelityTrunk
 from vrqa.models.hardware import OUT_OF_MEMORY, uses_bf16
 from vrqa.models.plugin_trunk import PluginTrunk
@@ -25,6 +28,8 @@ from vrqa.models.trunks import (
 )
 
 PIXELS_PER_BATCH = {"cpu": 2**18, "cuda": 2**24}  # small batches keep a CPU's maps in its cache
+SECTORS = 8
+FAINT = 0.04  # below this, a sector's moments are taken as they are, and above it by their logarithm
 
 
 class FrameEncoder(nn.Module):
@@ -80,6 +85,14 @@ def _front(feature_map: Tensor) -> Tensor:
     return feature_map[:, :, height // 4 : height - height // 4, width // 4 : width - width // 4]
 
 
+def _sectors(feature_map: Tensor) -> Tensor:
+    """(batch, SECTORS, 2·channels) moments of upright strips. A 2:1 map's keep to within 45° of its equator."""
+    height, width = feature_map.shape[2:]
+    band = feature_map[:, :, height // 4 : height - height // 4] if width == 2 * height else feature_map
+    edges = np.arange(SECTORS + 1) * width / SECTORS
+    return torch.stack([moments(band[..., floor(left) : ceil(right)]) for left, right in pairwise(edges)], dim=1)
+
+
 def _trunk(trunk: TrunkSpec, spec: EncoderSpec, pretrained: bool) -> Trunk:
     if trunk.name == "filters":
         return FilterBank()
@@ -87,6 +100,8 @@ def _trunk(trunk: TrunkSpec, spec: EncoderSpec, pretrained: bool) -> Trunk:
         return FidelityTrunk(trunk.weights, pretrained, spec.depth)
     if trunk.name == "compact":
         return CompactTrunk(trunk.weights, pretrained)
+    if trunk.name == "exposure":
+        return ExposureTrunk(trunk.weights, pretrained)
     if spec.pseudocylindrical:
         return PseudocylindricalResNet(trunk.name, trunk.weights, pretrained, spec.depth)
     if trunk.is_plugin:
@@ -104,7 +119,7 @@ class Branch(nn.Module):
         super().__init__()
         self.name, self.zoom, self.frozen = trunk.name, trunk.zoom, spec.frozen
         self.trunk = _trunk(trunk, spec, pretrained)
-        self.channels = self.trunk.channels if spec.pooling.endswith("stages") else self.trunk.channels[-1:]
+        self.channels = self.trunk.channels[-1:] if spec.pooling.startswith("last") else self.trunk.channels
         self.vectors = (self.trunk.vectors or [False] * len(self.channels))[-len(self.channels) :]
         if isinstance(self.trunk, PseudocylindricalResNet):
             self.trunk.returned_stages = len(self.channels)
@@ -141,9 +156,12 @@ class Encoder(FrameEncoder):
         branches = [Branch(trunk, spec, pretrained) for trunk in spec.trunks]
         self.branches = nn.ModuleList(branches)
         outputs = [output for branch in branches for output in zip(branch.channels, branch.vectors, strict=True)]
-        per_channel = (1 if spec.pooling == "last" else 2) * (2 if spec.front else 1)
+        has_sectors = spec.pooling == "sectors"
+        per_channel = (1 if spec.pooling == "last" else 2) * (SECTORS if has_sectors else 2 if spec.front else 1)
         self.features_per_view = sum(channels * (1 if is_vector else per_channel) for channels, is_vector in outputs)
         self.gives_vectors = any(is_vector for _, is_vector in outputs)
+        if has_sectors and self.gives_vectors:
+            raise VrqaError("encoder.pooling=sectors needs a backbone that gives feature maps, not vectors")
         if spec.frozen:
             self.eval().requires_grad_(False)
 
@@ -160,6 +178,8 @@ class Encoder(FrameEncoder):
 
     def pool(self, maps: list[Tensor]) -> Tensor:
         """A plug-in's vectors are pooled already, and come last as they are."""
+        if self.spec.pooling == "sectors":
+            return (torch.cat(list(map(_sectors, maps)), dim=2) / FAINT).asinh().flatten(1)
         vectors = [_widened(output) for output in maps if output.ndim == 2]
         regions = [output for output in maps if output.ndim > 2]
         regions += [_front(feature_map) for feature_map in regions if self.spec.front]

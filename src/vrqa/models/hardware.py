@@ -1,5 +1,7 @@
 """Choosing a device and a precision."""
 
+import ctypes
+import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -11,6 +13,7 @@ from vrqa.errors import VrqaError
 from vrqa.progress import announce
 
 OUT_OF_MEMORY = "the GPU ran out of memory; free some, or use --device=cpu"
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # of malloc.h
 
 
 @contextmanager
@@ -31,6 +34,13 @@ def _gpu_problem() -> str | None:
         announce(f"Warning: {problem}.")
         return problem
     return None
+
+
+def keep_freed_memory() -> None:
+    """glibc gives large blocks back to the kernel at once, and every training step then faults them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        for option, value in ((M_MMAP_MAX, 0), (M_TRIM_THRESHOLD, 2**31 - 1)):
+            ctypes.CDLL(None).mallopt(option, value)
 
 
 def pick_device(name: str = "auto") -> torch.device:

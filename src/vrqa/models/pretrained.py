@@ -8,7 +8,9 @@ from typing import NamedTuple
 from vrqa.errors import VrqaError
 
 # These files are never replaced, since checkpoints name them.
-SHIPPED_TRUNKS = {name: Path(__file__).parent / "weights" / f"{name}.safetensors" for name in ("fidelity", "compact")}
+SHIPPED_TRUNKS = {
+    name: Path(__file__).parent / "weights" / f"{name}.safetensors" for name in ("fidelity", "compact", "exposure")
+}
 HUB_FILE = "model.safetensors"
 
 

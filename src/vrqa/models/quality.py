@@ -6,11 +6,13 @@ from torch import Tensor, nn
 
 from vrqa.errors import VrqaError
 from vrqa.models.encoder import Encoder, FrameEncoder
+from vrqa.models.formula import FormulaHead
 from vrqa.models.heads import Gaussian, GaussianHead, GraphHead, Head, LinearHead, MotionHead, Standardise, VsfaHead
 from vrqa.models.niqe import NiqeEncoder, NiqeHead
 from vrqa.models.plugin_head import plugin_head
 from vrqa.models.ridge import RidgeHead
 from vrqa.models.scan import ScanHead
+from vrqa.models.sectors import SectorHead
 from vrqa.models.specs import EncoderSpec, HeadSpec, ModelSpec, ViewSpec
 from vrqa.models.viewports import ViewportEncoder
 
@@ -21,8 +23,10 @@ HEADS: dict[str, Callable[[int, HeadSpec], Head]] = {
     "motion": lambda width, spec: MotionHead(width),
     "graph": lambda width, spec: GraphHead(width),
     "ridge": lambda width, spec: RidgeHead(width, spec.ridge),
+    "sectors": lambda width, spec: SectorHead(width, spec.ridge),
     "niqe": lambda width, spec: NiqeHead(),
-    "scan": lambda width, spec: ScanHead(width, spec.scan),
+    "scan": lambda width, spec: ScanHead(width, spec),
+    "formula": lambda width, spec: FormulaHead(),
 }
 
 
@@ -35,8 +39,8 @@ def _head(frames: int, width: int, spec: HeadSpec) -> Head:
 def frozen_encoder(views: ViewSpec, spec: EncoderSpec, precision: str = "auto") -> FrameEncoder:
     if spec.names == ["niqe"]:
         return NiqeEncoder()
-    if views.kind == "grid" and (spec.front or spec.pooling == "last"):
-        raise VrqaError("scanpath models need encoder.front=false, and an encoder.pooling other than last")
+    if views.kind == "grid" and (spec.front or spec.pooling in ("last", "sectors")):
+        raise VrqaError("scanpath models need encoder.front=false, and an encoder.pooling other than last or sectors")
     encoder = Encoder(spec)
     if views.kind == "grid" and encoder.gives_vectors:
         raise VrqaError("scanpath models need a backbone that gives feature maps, not vectors")

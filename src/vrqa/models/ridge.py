@@ -57,6 +57,11 @@ class StreamingRidge(nn.Module):
         self.count.copy_(total)
         self._solved.clear()
 
+    def covariance_along(self, weights: np.ndarray) -> tuple[float, float]:
+        """Over all items, the variance of weights·features, and its covariance with the score."""
+        product = blas.dspmv(self.width + 1, 1 / float(self.count), self.scatter.cpu().numpy(), np.append(weights, 0))
+        return float(product[:-1] @ weights), float(product[-1])
+
     def posterior(self) -> BayesianLinear:
         if not self._solved:
             self._solved.append(self._solve())

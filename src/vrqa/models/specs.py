@@ -12,7 +12,9 @@ from vrqa.models.pretrained import is_timm_model
 from vrqa.plugins import is_import_path
 from vrqa.spec import Spec
 
-HEAD_KINDS = ("gaussian", "linear", "vsfa", "motion", "graph", "ridge", "niqe", "scan")
+HEAD_KINDS = ("gaussian", "linear", "vsfa", "motion", "graph", "ridge", "sectors", "niqe", "scan", "formula")
+CLOSED_FORM_HEADS = ("ridge", "sectors", "niqe", "formula")
+VIEWING_RULES = ("policy", "glance", "random", "equator", "entropy", "all")
 
 
 def _listed(value: Any) -> Any:
@@ -64,7 +66,7 @@ class EncoderSpec(Spec):
 
     names: Names = Field(default=["resnet18.tv_in1k"], min_length=1)
     weights: Names = Field(default=[])
-    pooling: Literal["stages", "raw-stages", "last", "last-moments"] = "stages"
+    pooling: Literal["stages", "raw-stages", "last", "last-moments", "sectors"] = "stages"
     front: bool = True
     depth: int = Field(default=4, ge=1, le=4)  # how many of the trunk's four stages run
     frozen: bool = True
@@ -98,12 +100,25 @@ class EncoderSpec(Spec):
 class ScanSpec(Spec):
     """How a scanpath model chooses viewports."""
 
-    rule: Literal["policy", "glance", "random", "equator", "entropy", "all"] = "policy"
+    rule: str = "policy"
     paths: int = Field(default=15, ge=1, le=256)
     steps: int = Field(default=7, ge=1, le=16)
     revisit: bool = True
     width: int = Field(default=128, ge=4)
     dropout: float = Field(default=0.2, ge=0, lt=1)
+    reference: Literal["none", "bands", "glances"] = "none"  # what the assessor compares a viewport with
+    recurrent: int = Field(default=0, ge=0, le=8)  # GRU layers that the assessor runs along a path
+
+    @field_validator("rule")
+    @classmethod
+    def _known(cls, rule: str) -> str:
+        if rule not in VIEWING_RULES and not is_import_path(rule):
+            raise ValueError(f"give an import path such as my_module.Policy, or one of {', '.join(VIEWING_RULES)}")
+        return rule
+
+    @property
+    def is_plugin(self) -> bool:
+        return self.rule not in VIEWING_RULES
 
 
 class RidgeSpec(Spec):
@@ -131,6 +146,7 @@ class HeadSpec(Spec):
 def plugins_of(encoder: EncoderSpec, head: HeadSpec | None = None) -> list[str]:
     """The import paths that building these would import."""
     paths = [trunk.name for trunk in encoder.trunks if trunk.is_plugin]
+    paths += [head.scan.rule] if head and head.scan.is_plugin else []
     return [*paths, head.kind] if head and head.kind not in HEAD_KINDS else paths
 
 

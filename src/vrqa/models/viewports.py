@@ -13,7 +13,7 @@ from vrqa.models.encoder import Encoder, FrameEncoder
 from vrqa.sphere.geometry import GRID, GRID_FOV_DEG, direction, erp_rays
 from vrqa.sphere.sampling import resize
 
-CANDIDATES = len(GRID)
+CANDIDATES, BANDS = len(GRID), len(set(GRID[:, 1]))
 THUMBNAIL, SSIM_WINDOW = 32, 8
 
 
@@ -44,6 +44,13 @@ class ViewportFeatures(NamedTuple):
             entropy,
             similarity.unflatten(-1, rows),
         )
+
+
+def less_band_median(per_viewport: Tensor) -> Tensor:
+    """(..., 32, features) less the median at their latitude, which holds the scene's own look and no local fault."""
+    bands = per_viewport.unflatten(-2, (BANDS, -1))
+    middle = bands.shape[-2] // 2
+    return (bands - bands.sort(-2).values[..., middle - 1 : middle + 1, :].mean(-2, keepdim=True)).flatten(-3, -2)
 
 
 def entropy_and_similarity(views: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

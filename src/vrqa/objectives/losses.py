@@ -36,8 +36,11 @@ def score_loss(prediction: Tensor, target: Tensor, weights: Any) -> Tensor:
     return sum((weight * term(prediction, target) for weight, term in terms if weight), 0 * prediction.sum())
 
 
-def pair_losses(prediction: Tensor, others: Tensor, target: Tensor) -> Tensor:
-    """Mean logistic rank loss of each (items, K) prediction against the other items' (items,) predictions."""
-    order = (target[:, None] - target).sign()[:, None]
-    losses = F.softplus(-order * (prediction[..., None] - others)) * order.abs()
+def pair_losses(prediction: Tensor, target: Tensor, others: Tensor, their_target: Tensor, temperature: float) -> Tensor:
+    """Mean logistic rank loss of each (items, K) prediction against the predictions of `others`.
+
+    It goes on pushing a pair apart until their gap is several temperatures, and so stretches any narrower scale.
+    """
+    order = (target[:, None] - their_target).sign()[:, None]
+    losses = F.softplus(-order * (prediction[..., None] - others), beta=1 / temperature) * order.abs()
     return losses.sum(2) / order.abs().sum(2).clamp_min(1)

@@ -1,145 +1,160 @@
 """`vrqa/Viewport-v0`: choose, step by step, which of 32 viewports of a panorama to look at."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import gymnasium
 import numpy as np
-import pandas as pd
-import torch
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
-from vrqa.data.cache import cached_clips
-from vrqa.data.datasets import load_dataset
-from vrqa.data.manifest import make_dataset
-from vrqa.data.views import render
-from vrqa.media.files import PICTURE_SUFFIXES, VIDEO_SUFFIXES, open_media
-from vrqa.models.hardware import pick_device
-from vrqa.models.quality import frozen_encoder
-from vrqa.models.specs import EncoderSpec, ViewSpec
-from vrqa.models.viewports import CANDIDATES, ViewportFeatures
+from vrqa.errors import VrqaError
+from vrqa.models.viewports import CANDIDATES
 from vrqa.scanpath.drawing import draw_scanpaths
-from vrqa.scanpath.rewards import EpisodeBatch, Rewards
-from vrqa.sphere.sampling import resize, turn
-from vrqa.synth.scenes import render_scene
+from vrqa.scanpath.rewards import TERMS, Rewards, Terms, set_rewards, step_rewards, task_rewards, to_unit
+from vrqa.scanpath.scenes import Assess, SceneBank, load_scenes
 
 FEATURE_BOUND = 1e4
 RENDER_WIDTH = 768
+RIVALS = 64  # the most scenes that a path is ranked against
+NOT_YET = -1  # in a path
 Observation = dict[str, np.ndarray]
-FinalReward = Callable[[int, np.ndarray], float]
+Info = dict[str, Any]
 
 
-class SceneBank:
-    """The scenes, and a batch of episodes in them."""
+def observation_space(features: int) -> spaces.Space:
+    return spaces.Dict(
+        candidates=spaces.Box(-FEATURE_BOUND, FEATURE_BOUND, (CANDIDATES, features)),
+        overview=spaces.Box(-FEATURE_BOUND, FEATURE_BOUND, (features,)),
+        visited=spaces.MultiBinary(CANDIDATES),
+    )
+
+
+def action_space() -> spaces.Discrete:
+    return spaces.Discrete(CANDIDATES)
+
+
+class EpisodeBatch:
+    """Many episodes in step: the state and the rewards behind both environments."""
 
     def __init__(
         self,
-        data: str | Path | np.ndarray | None = None,
-        encoder: str = "filters",
+        data: str | Path | np.ndarray | SceneBank | None = None,
+        split: str = "train",
+        split_seed: int = 0,
+        encoder: str | dict[str, Any] = "filters",
         viewport: int = 224,
         steps: int = 7,
+        paths: int = 1,
         rewards: Rewards | None = None,
-        final_reward: FinalReward | None = None,
+        assessor: Assess | None = None,
+        final_reward: Callable[[int, np.ndarray], float] | None = None,
         device: str = "cpu",
     ) -> None:
         """`data` is a panorama (a file or an RGB array) or anything that DATA takes; by default an embedded scene.
 
-        `final_reward(scene, path)` is added to the last step's reward. `device` encodes the scenes; it is the CPU
-        because an asynchronous vector environment forks, which CUDA does not survive.
+        Each run of `paths` episodes shows one scene, and shares the set reward. `final_reward(scene, path)` is added
+        to the last step's reward. `device` encodes the scenes; it is the CPU because an asynchronous vector
+        environment forks, which CUDA does not survive.
         """
-        views, spec = ViewSpec(kind="grid", viewport=viewport), EncoderSpec(names=[encoder], front=False)
-        data = render_scene("City", 0, views.width) if data is None else data
-        self.items: pd.DataFrame | None = None
-        if isinstance(data, np.ndarray):
-            self.panorama = resize(data, views.width, views.width // 2)
-            pixels = render(self.panorama, views, is_flat=False)
-            packed = torch.from_numpy(frozen_encoder(views, spec).encode(pixels[None]))[None]
-        else:
-            if Path(data).suffix.lower() in PICTURE_SUFFIXES | VIDEO_SUFFIXES:
-                table = pd.DataFrame({"path": [data], "mos": 0, "projection": "equirectangular", "stereo": "mono"})
-                self.items = make_dataset("", table, Path.cwd(), "", data).items
-            else:
-                self.items = load_dataset(data).items
-            packed = cached_clips(self.items, views, spec, pick_device(device)).take(np.arange(len(self.items)))
-        features = ViewportFeatures.unpack(packed)
-        self.candidates, self.overview = (
-            features.viewports.contiguous().numpy(),
-            features.overview.contiguous().numpy(),
-        )
-        self.episodes = EpisodeBatch(
-            features.entropy.numpy().copy(), features.similarity.numpy().copy(), rewards or Rewards(), steps
-        )
-        self.final_reward = final_reward
-        width = self.overview.shape[-1]
-        self.action_space = spaces.Discrete(CANDIDATES)
-        self.observation_space: spaces.Space = spaces.Dict(
-            candidates=spaces.Box(-FEATURE_BOUND, FEATURE_BOUND, (CANDIDATES, width)),
-            overview=spaces.Box(-FEATURE_BOUND, FEATURE_BOUND, (width,)),
-            visited=spaces.MultiBinary(CANDIDATES),
-        )
+        if not isinstance(data, SceneBank):
+            data = load_scenes(data, split, split_seed, encoder, viewport, steps, device)
+        if assessor and data.scores is None:
+            raise VrqaError("an assessor needs scores to be judged by: give a dataset, and a split other than `all`")
+        self.bank = replace(data, assess=assessor) if assessor else data
+        self.steps, self.group, self.rewards, self.final_reward = steps, paths, rewards or Rewards(), final_reward
 
-    def reset(self, count: int, rng: np.random.Generator, options: dict[str, Any] | None = None) -> Observation:
-        scene = (options or {}).get("scene")
-        self.episodes.start(rng.integers(len(self.overview), size=count) if scene is None else np.full(count, scene))
-        return self.observe()
+    @property
+    def features(self) -> int:
+        return self.bank.overview.shape[-1]
 
-    def observe(self) -> Observation:
-        at = (self.episodes.scenes, self.episodes.frame)
-        return {
-            "candidates": self.candidates[at],
-            "overview": self.overview[at],
-            "visited": self.episodes.visited.copy(),
-        }
+    def reset(self, count: int, rng: np.random.Generator, options: Info | None = None) -> tuple[Observation, Info]:
+        """The option `scene` is a row of the manifest, or one for each run of episodes."""
+        if count % self.group:
+            raise VrqaError(f"paths={self.group} needs a batched environment with a multiple of as many episodes")
+        scenes, runs = (options or {}).get("scene"), count // self.group
+        scenes = rng.choice(self.bank.rows, runs) if scenes is None else np.broadcast_to(scenes, runs)
+        self.scenes = scenes.repeat(self.group)
+        self.positions, self.taken = self.bank.positions(self.scenes), 0
+        self.paths = np.full((count, self.steps), NOT_YET)
+        self.visited = np.zeros((count, CANDIDATES), np.int8)
+        self._names = {} if self.bank.items is None else {"item": self.bank.items["item"][self.scenes].to_numpy(object)}
+        return self._observe(), self._info({})
 
-    def step(self, actions: np.ndarray) -> np.ndarray:
-        episodes = self.episodes
-        if episodes.finished:
+    @property
+    def _frame(self) -> int:
+        return min(self.taken, self.steps - 1) * self.bank.entropy.shape[1] // self.steps
+
+    @property
+    def finished(self) -> bool:
+        return self.taken == self.steps
+
+    def _observe(self) -> Observation:
+        bank, at = self.bank, (self.positions, self._frame)
+        return {"candidates": bank.candidates[at], "overview": bank.overview[at], "visited": self.visited.copy()}
+
+    def _info(self, terms: Terms) -> Info:
+        rewards = {name: terms[name] if name in terms else np.zeros(len(self.scenes)) for name in (*TERMS, "final")}
+        return {"scene": self.scenes.copy(), "path": self.paths.copy(), "rewards": rewards} | self._names
+
+    def step(self, viewports: np.ndarray) -> tuple[Observation, np.ndarray, Info]:
+        if self.finished:
             raise gymnasium.error.ResetNeeded("the episode is over")
-        if actions.min() < 0 or actions.max() >= CANDIDATES:
+        if viewports.min() < 0 or viewports.max() >= CANDIDATES:
             raise gymnasium.error.InvalidAction(f"a viewport is a number from 0 to {CANDIDATES - 1}")
-        rewards = episodes.look(actions)
-        if episodes.finished and self.final_reward:
-            rewards += [
-                self.final_reward(int(scene), path) for scene, path in zip(episodes.scenes, episodes.paths, strict=True)
-            ]
-        return rewards
+        at, episodes = (self.positions, self._frame, viewports), np.arange(len(viewports))
+        similarity = self.bank.similarity[*at, self.paths[:, self.taken - 1]] if self.taken else np.ones(len(viewports))
+        terms = step_rewards(
+            viewports, self.bank.entropy[at], similarity, self.visited[episodes, viewports], self.rewards
+        )
+        self.visited[episodes, viewports], self.paths[:, self.taken] = 1, viewports
+        self.taken += 1
+        terms |= self._last_rewards() if self.finished else {}
+        return self._observe(), sum(terms.values(), np.zeros(len(viewports))), self._info(terms)
+
+    def _last_rewards(self) -> Terms:
+        bank, terms = self.bank, set_rewards(self.visited.reshape(-1, self.group, CANDIDATES), self.rewards)
+        if bank.assess and bank.scores is not None and self.rewards.task:
+            predicted, scores = to_unit(np.asarray(bank.assess(self.scenes, self.paths))), to_unit(bank.scores)
+            rivals = np.sort(scores)[:: -(-len(scores) // RIVALS)]
+            terms |= task_rewards(predicted, scores[self.positions], rivals, self.rewards)
+        if self.final_reward:
+            terms["final"] = np.array(list(map(self.final_reward, self.scenes.tolist(), self.paths)))
+        return terms
 
     def render(self, episode: int) -> np.ndarray:
-        size = (RENDER_WIDTH, RENDER_WIDTH // 2)
-        if self.items is None:
-            panorama = resize(self.panorama, *size)
-        else:
-            item = self.items.iloc[self.episodes.scenes[episode]]
-            panorama = turn(next(open_media(Path(item["file"])).frames([0], size)), item["yaw"], item["pitch"])
-        return draw_scanpaths(panorama, self.episodes.paths[episode, None, : self.episodes.taken])
+        panorama = self.bank.picture(self.positions[episode], (RENDER_WIDTH, RENDER_WIDTH // 2))
+        return draw_scanpaths(panorama, self.paths[episode, None, : self.taken])
 
 
 class ViewportEnv(gymnasium.Env[Observation, Any]):
-    """Takes the arguments of `SceneBank`."""
+    """Takes the arguments of `EpisodeBatch`."""
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 2}  # noqa: RUF012 (gymnasium's convention)
 
     def __init__(self, render_mode: str | None = None, **settings: Any) -> None:
-        self.bank, self.render_mode = SceneBank(**settings), render_mode
-        self.observation_space, self.action_space = self.bank.observation_space, self.bank.action_space
+        self.episodes, self.render_mode = EpisodeBatch(**settings), render_mode
+        self.observation_space, self.action_space = observation_space(self.episodes.features), action_space()
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Observation, dict]:
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Observation, Info]:
         super().reset(seed=seed)
-        return _first(self.bank.reset(1, self.np_random, options)), {}
+        observations, info = self.episodes.reset(1, self.np_random, options)
+        return _first(observations), _first(info)
 
-    def step(self, action: Any) -> tuple[Observation, float, bool, bool, dict]:
-        reward = self.bank.step(np.reshape(action, 1))
-        return _first(self.bank.observe()), float(reward[0]), self.bank.episodes.finished, False, {}
+    def step(self, action: Any) -> tuple[Observation, float, bool, bool, Info]:
+        observations, rewards, info = self.episodes.step(np.reshape(action, 1))
+        return _first(observations), float(rewards[0]), self.episodes.finished, False, _first(info)
 
     def render(self) -> Any:
-        return self.bank.render(0) if self.render_mode else None
+        return self.episodes.render(0) if self.render_mode else None
 
 
-def _first(observations: Observation) -> Observation:
-    return {name: values[0] for name, values in observations.items()}
+def _first(batched: dict[str, Any]) -> dict[str, Any]:
+    return {name: _first(values) if isinstance(values, dict) else values[0] for name, values in batched.items()}
 
 
 class ViewportVectorEnv(VectorEnv):
@@ -148,30 +163,31 @@ class ViewportVectorEnv(VectorEnv):
     metadata = ViewportEnv.metadata | {"autoreset_mode": AutoresetMode.NEXT_STEP}
 
     def __init__(self, num_envs: int = 1, render_mode: str | None = None, **settings: Any) -> None:
-        self.bank, self.num_envs, self.render_mode = SceneBank(**settings), num_envs, render_mode
-        self.single_observation_space, self.single_action_space = (
-            self.bank.observation_space,
-            self.bank.action_space,
-        )
-        self.observation_space = batch_space(self.single_observation_space, num_envs)
-        self.action_space = batch_space(self.single_action_space, num_envs)
+        self.episodes, self.num_envs, self.render_mode = EpisodeBatch(**settings), num_envs, render_mode
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Observation, dict]:
+    # The learner makes an environment for each batch, and asks for none of these.
+    single_observation_space = cached_property(lambda self: observation_space(self.episodes.features))
+    single_action_space = cached_property(lambda self: action_space())
+    observation_space = cached_property(lambda self: batch_space(self.single_observation_space, self.num_envs))
+    action_space = cached_property(lambda self: batch_space(self.single_action_space, self.num_envs))
+
+    def _masked(self, info: Info) -> Info:
+        """gymnasium's batched infos say under `_name` which episodes have each entry."""
+        info = {name: self._masked(values) if isinstance(values, dict) else values for name, values in info.items()}
+        return info | {f"_{name}": np.ones(self.num_envs, bool) for name in info}
+
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Observation, Info]:
         super().reset(seed=seed)
-        return self.bank.reset(self.num_envs, self.np_random, options), {}
+        observations, info = self.episodes.reset(self.num_envs, self.np_random, options)
+        return observations, self._masked(info)
 
-    def step(self, actions: Any) -> tuple[Observation, np.ndarray, np.ndarray, np.ndarray, dict]:
+    def step(self, actions: Any) -> tuple[Observation, np.ndarray, np.ndarray, np.ndarray, Info]:
         never = np.zeros(self.num_envs, bool)
-        if self.bank.episodes.finished:
-            return (
-                self.bank.reset(self.num_envs, self.np_random),
-                np.zeros(self.num_envs),
-                never,
-                never.copy(),
-                {},
-            )
-        rewards = self.bank.step(np.asarray(actions)).astype(float)
-        return self.bank.observe(), rewards, never | self.bank.episodes.finished, never, {}
+        if self.episodes.finished:
+            observations, info = self.reset()
+            return observations, np.zeros(self.num_envs), never, never.copy(), info
+        observations, rewards, info = self.episodes.step(np.asarray(actions))
+        return observations, rewards, never | self.episodes.finished, never, self._masked(info)
 
     def render(self) -> Any:
-        return tuple(map(self.bank.render, range(self.num_envs))) if self.render_mode else None
+        return tuple(map(self.episodes.render, range(self.num_envs))) if self.render_mode else None

@@ -17,7 +17,7 @@ def viewing_statistics(model: QualityModel, clips: Clips, items: pd.DataFrame) -
 
     Empty for a model that takes no scanpaths.
     """
-    if model.spec.views.kind != "grid":
+    if model.spec.head.kind != "scan":
         return {}
     head: Any = model.head
     batches = np.array_split(items.index.to_numpy(), -(-len(items) // 16))

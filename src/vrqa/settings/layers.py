@@ -8,6 +8,8 @@ from functools import cache
 from typing import Any
 
 from vrqa.errors import VrqaError
+from vrqa.models.specs import CLOSED_FORM_HEADS
+from vrqa.plugins import import_object
 from vrqa.settings.schema import EMBEDDED, Launch, Row, Settings, Study
 from vrqa.spec import CONF, find_conf, merge, read_yaml, suggestion
 
@@ -58,13 +60,16 @@ class Layers:
         self._given = merge(study.settings, flags)
         asked = merge(standard.settings, {"methods": list(study.rows)} if study.rows else {}, self._given)
         self.launch = Launch.build({key: value for key, value in asked.items() if key in Launch.model_fields})
-        self._is_paper = self.launch.profile == "paper"
-        profile = read_yaml(find_conf("profile", self.launch.profile))
+        self._is_small = self.launch.profile == "small"  # the paper profile, reduced
+        self._is_paper = self.launch.profile == "paper" or self._is_small
+        profile = read_yaml(find_conf("profile", "paper" if self._is_small else self.launch.profile))
+        self._reduction = read_yaml(find_conf("profile", "small")) if self._is_small else {}
         is_embedded = asked.get("data", "demo") in EMBEDDED
         self._below = merge(
             standard.settings,
             standard.demo if is_embedded else {"cross": []},
             standard.paper if self._is_paper and standard.paper else profile,
+            self._reduction,
         )
 
     def suit(self, implied: Mapping[str, Any]) -> None:
@@ -81,21 +86,22 @@ class Layers:
 
     def chosen_rows(self) -> dict[str, Row]:
         standard, own = self.standard.rows, self.study.rows
-        rows = {name: _row(name, standard, own) for name in self.launch.methods if name.lower() != CONTROL}
+        scans = self.shared().head.kind == "scan"
+        rows = {name: _row(name, standard, own, scans) for name in self.launch.methods if name.lower() != CONTROL}
         return {_label(name, standard | own): row for name, row in rows.items()}
 
     def add_base(self, rows: dict[str, Row]) -> dict[str, Row]:
         """Every continual table has the base model, unless its head is one that no gradient trains."""
         shared = self.shared()
-        has_base = shared.course != "joint" and shared.head.kind not in ("ridge", "niqe")
+        has_base = shared.course != "joint" and shared.head.kind not in CLOSED_FORM_HEADS
         return rows | {BASE: _packaged("cl").rows[BASE]} if has_base and BASE not in rows else rows
 
-    def method(self, name: str, row: Row) -> Method:
+    def method(self, name: str, row: Row, has_pictures_only: bool = False) -> Method:
         grid = row.tune if self.shared().tune else {}
         points = [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
-        paper = row.paper if self._is_paper else {}
-        trials = [self._resolve(paper, self._given, row.settings, point) for point in points]
-        return Method(name, trials, row.adapted)
+        own = merge(row.paper if self._is_paper else {}, self._reduction, row.small if self._is_small else {})
+        trials = [self._resolve(own, self._given, row.settings, point) for point in points]
+        return Method(name, trials, "; ".join(filter(None, [row.adapted, row.on_pictures * has_pictures_only])))
 
 
 def _label(name: str, rows: Mapping[str, Row]) -> str:
@@ -105,15 +111,19 @@ def _label(name: str, rows: Mapping[str, Row]) -> str:
     return label
 
 
-def _row(name: str, standard: Mapping[str, Row], own: Mapping[str, Row]) -> Row:
+def _row(name: str, standard: Mapping[str, Row], own: Mapping[str, Row], takes_policies: bool = False) -> Row:
     row = own.get(name) or own.get(name.lower()) or standard.get(name.lower())
     if row is None and re.search(r"[.:]", name):
-        return Row(settings={"learner": name}, tune=next(iter(standard.values())).tune)
+        is_policy = takes_policies and not hasattr(import_object(name), "training_step")
+        return Row(
+            settings={"head.scan.rule" if is_policy else "learner": name}, tune=next(iter(standard.values())).tune
+        )
     if row is None:
         known = {**standard, **own}
         raise VrqaError(f"no method {name!r}; give a class path or one of: {', '.join(known)}{suggestion(name, known)}")
     if row.like is None:
         return row
     parent = _row(row.like, standard, {})
-    settings, paper = merge(parent.settings, row.settings), merge(parent.paper, row.paper)
-    return Row(settings=settings, paper=paper, tune=row.tune or parent.tune, adapted=row.adapted or parent.adapted)
+    merged = {name: merge(getattr(parent, name), getattr(row, name)) for name in ("settings", "paper", "small")}
+    replaced = {name: getattr(row, name) or getattr(parent, name) for name in ("tune", "adapted", "on_pictures")}
+    return Row.checked(merged | replaced)

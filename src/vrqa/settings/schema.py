@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from vrqa.models.specs import Arguments, EncoderSpec, HeadSpec, Names, ViewSpec
+from vrqa.models.specs import CLOSED_FORM_HEADS, Arguments, EncoderSpec, HeadSpec, Names, ViewSpec
 from vrqa.settings.components import Components
 from vrqa.settings.recipe import Recipe
 from vrqa.spec import Spec
@@ -72,10 +72,19 @@ class Settings(Recipe):
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
-        if (self.head.kind == "scan") != (self.views.kind == "grid"):
+        if (self.head.kind in ("scan", "formula")) != (self.views.kind == "grid"):
             raise ValueError("head.kind=scan and views.kind=grid go together")
-        if self.head.kind in ("scan", "ridge", "niqe") and (self.head.neck or not self.encoder.frozen):
+        if self.head.kind == "formula" and (self.encoder.names[0], self.encoder.pooling) != (
+            "fidelity",
+            "last-moments",
+        ):
+            raise ValueError(
+                "head.kind=formula needs fidelity first in encoder.names, and encoder.pooling=last-moments"
+            )
+        if self.head.kind in ("scan", *CLOSED_FORM_HEADS) and (self.head.neck or not self.encoder.frozen):
             raise ValueError(f"head.kind={self.head.kind} needs head.neck=0 and encoder.frozen=true")
+        if self.head.kind == "sectors" and (self.encoder.pooling != "sectors" or self.views.kind != "erp"):
+            raise ValueError("head.kind=sectors needs encoder.pooling=sectors and views.kind=erp")
         if self.tune and not self.split[1]:
             raise ValueError("tune needs validation items, and split gives them no share")
         return self
@@ -110,8 +119,10 @@ class Row(Spec):
     like: str | None = None
     settings: dict[str, Any] = Field(default={})  # define the row, so they outrank the user's flags
     paper: dict[str, Any] = Field(default={})  # its authors' training settings, for the paper profile
+    small: dict[str, Any] = Field(default={})  # what validation items chose for it under the small profile
     tune: dict[str, list[Any]] = Field(default={})
     adapted: str = ""
+    on_pictures: str = ""  # how it differs where items have one frame
 
 
 class Study(Spec):

@@ -6,6 +6,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -126,8 +127,9 @@ def run_sessions(
     del saved
     for row in recorder.curves:
         listener(row)
+    meanwhile = evaluated if learner.model.spec.encoder.frozen else _tests_of(evaluated)
     if not resume_from and evaluated and learner.is_continual:
-        _predict_before_sessions(learner, evaluated, recorder)
+        _predict_before_sessions(learner, meanwhile, recorder)
     # Within a continual session, validation chooses nothing, so it runs only if something listens.
     is_watched = bool(loggers or settings.callbacks or settings.scheduler)
     for index in range(recorder.session, len(sessions)):
@@ -141,9 +143,14 @@ def run_sessions(
         resume_from, saved_at = None, resume_points.saved_at
         learner.to(device)  # Lightning leaves it on the CPU
         learner.shares_batches = True
-        _predict(learner.predict, learner.session.name, evaluated, recorder)
+        _predict(learner.predict, learner.session.name, evaluated if data is sessions[-1] else meanwhile, recorder)
         learner.shares_batches = False
     return recorder
+
+
+def _tests_of(sessions: Sequence[Session]) -> list[Session]:
+    """Validation items choose by the last model alone, so a trunk that trains need not encode them before."""
+    return [replace(session, val=session.val[:0]) for session in sessions]
 
 
 def _predict(

@@ -23,6 +23,11 @@ class DERpp(Learner):
         super().__init__(model, recipe)
         self.memory = clip_memory(self, predictions=torch.empty(()))
 
+    def remember_base(self) -> None:
+        for items in self.in_batches(self.session.train):
+            predictions = self.predict(items)[0]
+            self.memory.offer(clips=self.clips_of(items), scores=self.scores_of(items), predictions=predictions)
+
     def extra_loss(self, batch: Batch) -> Tensor | float:
         loss: Tensor | float = 0.0
         for weight, target in ((self.options.alpha, "predictions"), (self.options.beta, "scores")):

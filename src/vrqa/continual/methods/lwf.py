@@ -13,7 +13,7 @@ from vrqa.spec import Spec
 
 
 class LwF(Learner):
-    """From the second session: warm up the head alone, freeze a teacher, then L + α·MSE(ŝ, teacher's ŝ)."""
+    """L + α·MSE(ŝ, ŝ of the model that the last session left). The head alone warms up first."""
 
     class Options(Spec):
         alpha: float = Field(default=1.0, ge=0)
@@ -27,11 +27,11 @@ class LwF(Learner):
         warms_up = self.session_index and self.options.warm_up and not self.is_online  # it would be a second pass
         return [Phase("warm-up", backbone_lr=0), Phase()] if warms_up else [Phase()]
 
-    def start_phase(self) -> None:
+    def start_session(self) -> None:
         self.teacher.load_state_dict(self.model.state_dict())
 
     def extra_loss(self, batch: Batch) -> Tensor | float:
-        if not self.session_index or self.phase.name == "warm-up":
+        if not self.session_index:
             return 0.0
         with evaluating(self.teacher):
             taught = self.teacher(batch.clips)[0]

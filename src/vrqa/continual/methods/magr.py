@@ -59,18 +59,19 @@ class MAGR(Learner):
     def project(self, features: Tensor) -> Tensor:
         return features + self.drift(features)
 
+    def projector_loss(self, batch: Batch) -> Tensor:
+        with evaluating(self.previous):
+            earlier = self.previous.features(batch.clips).mean(1)
+        return F.mse_loss(self.project(earlier), batch.features.mean(1).detach())
+
     def extra_loss(self, batch: Batch) -> Tensor | float:
         if not len(self.memory):
             return 0.0
-        old, current = self.memory.draw(self.recipe.memory.batch), batch.features.mean(1)
-        with evaluating(self.previous):
-            earlier = self.previous.features(batch.clips).mean(1)
-        projector = F.mse_loss(self.project(earlier), current.detach())
-        replayed = self.project(old["features"])
-        graph = graph_loss(torch.cat([replayed, current]), torch.cat([old["scores"], batch.scores]), len(replayed))
-        return (
-            self.task_loss(self.model.head(replayed[:, None]), old["scores"]) + projector + self.options.graph * graph
-        )
+        old = self.memory.draw(self.recipe.memory.batch)
+        replayed, scores = self.project(old["features"]), torch.cat([old["scores"], batch.scores])
+        graph = graph_loss(torch.cat([replayed, batch.features.mean(1)]), scores, len(replayed))
+        replay = self.task_loss(self.model.head(replayed[:, None]), old["scores"])
+        return replay + self.projector_loss(batch) + self.options.graph * graph
 
     def end_session(self) -> None:
         self.memory["features"].copy_(self.project(self.memory["features"]))
