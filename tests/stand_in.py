@@ -8,6 +8,7 @@ import torch
 from pytorch_lightning.accelerators import CPUAccelerator
 from pytorch_lightning.strategies import SingleDeviceStrategy
 from torch.overrides import TorchFunctionMode
+from torch.utils._mode_utils import no_dispatch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
@@ -48,6 +49,10 @@ def _run(op, args, kwargs):
     leaves_device = kwargs.get("device") not in (None, DEVICE) or (op == aten.copy_.default and args[0].is_cpu)
     args, kwargs = tree_map(lambda leaf: leaf.held if isinstance(leaf, Remote) else leaf, (args, kwargs))
     result = op(*args, **kwargs | ({"device": torch.device("cpu")} if kwargs.get("device") else {}))
+
+    if torch.Tag.inplace_view in op.tags:  # such as a GRU's transpose_
+        with no_dispatch():
+            remote[id(result)].as_strided_(result.shape, result.stride(), result.storage_offset())
 
     def placed(leaf):
         if leaves_device or not isinstance(leaf, torch.Tensor):

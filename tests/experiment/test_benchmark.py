@@ -28,7 +28,7 @@ def test_the_files_hold_what_the_docs_promise(continual_run):
     run = continual_run
     assert run.predictions.columns[:7].tolist() == ["method", "seed", "item", "source", "subset", "mos", "prediction"]
     assert run.summary["subset"].unique().tolist() == ["7A", "7B", "7A&B", "15A", "15B", "15A&B", "Overall"]
-    assert run.summary["method"].nunique() == 15 and run.record["format"] == 1
+    assert run.summary["method"].nunique() == 18 and run.record["format"] == 1
     assert (
         set(run.predictions["item"]) == set(run.splits.query("role == 'test'")["item"])
         and leaked_share(run.splits) == 0
@@ -86,7 +86,7 @@ def test_a_checkpoint_scores_files_as_its_benchmark_did(request, run_name, metho
 
 
 def test_scoring_encodes_only_the_viewports_that_it_needs(scan_run):
-    for method, encoded in (("glance", 8), ("random-1x4", 4), ("rl-scaniqa", 32)):
+    for method, encoded in (("glance", 8), ("random-8", 8), ("random-1x4", 32), ("rl-scaniqa", 32)):
         scorer, counts = Scorer(scan_run.job(method, 0)), []
         scorer.predictor.encoder.encoder.register_forward_pre_hook(
             lambda _, inputs, counts=counts: counts.append(len(inputs[0]))
@@ -259,7 +259,7 @@ def test_the_example_of_the_extending_page_runs(stills, tmp_path, monkeypatch):
     (tmp_path / "ratings.json").write_text(json.dumps(ratings))
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", sys.path[:])
-    command = re.search(r"```sh\nvrqa (.*?)\n", page).group(1).split()
+    command = re.search(r"```sh\nvrqa (benchmark cl .*?)\n", page).group(1).split()
     assert main([*command, *as_flags(QUICK | {"out": "out"})]) == 0
     totals = Run(tmp_path / "out").predictions.groupby("method")["prediction"].sum()
     assert totals["replay"] != totals["seqft"]

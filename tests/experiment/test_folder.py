@@ -145,3 +145,17 @@ def test_redirected_output_is_utf8_under_any_locale(received, monkeypatch):
     assert main(["report", str(folder), f"--out={folder}/report"]) == 0
     printed = sys.stdout.buffer.getvalue().decode("utf-8")
     assert "SRCC ↑" in printed and r"caf\udce9/ridge" in printed
+
+
+def test_tables_are_written_again_only_when_they_would_differ_or_are_missing(stills, tmp_path):
+    flags, tables = QUICK | {"data": str(stills), "out": tmp_path, "methods": "ridge"}, tmp_path / "tables.md"
+    benchmark.run_benchmark("jt", flags)
+    written = tables.stat().st_mtime_ns
+    benchmark.run_benchmark("jt", flags)
+    assert tables.stat().st_mtime_ns == written
+    for change, word in (({"seeds": 2}, "2 seeds"), ({"seeds": 2, "aggregate": "median"}, "Median")):
+        benchmark.run_benchmark("jt", flags | change)
+        assert word in tables.read_text()
+    tables.unlink()
+    benchmark.run_benchmark("jt", flags | change)
+    assert "Median" in tables.read_text()

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from vrqa.models.estimates import ESTIMATES
-from vrqa.models.fidelity import convolution, local_contrast
+from vrqa.models.layers import convolution, local_contrast
 from vrqa.models.trunks import Trunk, load_shipped
 
 CONTENT_NETWORK = "tf_efficientnet_b0.ns_jft_in1k"

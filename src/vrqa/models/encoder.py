@@ -88,7 +88,7 @@ def _front(feature_map: Tensor) -> Tensor:
 def _sectors(feature_map: Tensor) -> Tensor:
     """(batch, SECTORS, 2·channels) moments of upright strips. A 2:1 map's keep to within 45° of its equator."""
     height, width = feature_map.shape[2:]
-    band = feature_map[:, :, height // 4 : height - height // 4] if width == 2 * height else feature_map
+    band = feature_map[:, :, height // 4 : height - height // 4] if width > 1.5 * height else feature_map
     edges = np.arange(SECTORS + 1) * width / SECTORS
     return torch.stack([moments(band[..., floor(left) : ceil(right)]) for left, right in pairwise(edges)], dim=1)
 

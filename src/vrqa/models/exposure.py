@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from vrqa.models.fidelity import convolution
+from vrqa.models.layers import convolution
 from vrqa.models.trunks import Trunk, load_shipped
 
 ROWS = 56  # of cells, whatever the picture's size

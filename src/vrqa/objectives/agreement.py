@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike
 
 MIN_ITEMS = 3
@@ -30,7 +29,10 @@ def plcc(prediction: ArrayLike, mos: ArrayLike) -> float:
 
 def ranks(values: ArrayLike) -> np.ndarray:
     """Tied values share their mean rank."""
-    return pd.Series(np.asarray(values, float)).rank().to_numpy()
+    given = np.asarray(values, float)
+    ordered = np.sort(given)
+    shared = (np.searchsorted(ordered, given, "left") + np.searchsorted(ordered, given, "right") + 1) / 2
+    return np.where(np.isnan(given), np.nan, shared)
 
 
 def srcc(prediction: ArrayLike, mos: ArrayLike) -> float:

@@ -56,17 +56,20 @@ def session_matrix(scores: pd.DataFrame, aggregate: str = "mean") -> pd.DataFram
 
 def _transfer(scores: pd.DataFrame) -> dict[str, float]:
     """Lopez-Paz and Ranzato's (2017) figures, and Chaudhry et al.'s (2018) forgetting, with SRCC for accuracy."""
-    srcc = scores.pivot(index="after", columns="session", values="srcc").reindex(scores["after"].unique())
-    figures = {"average_srcc": srcc.iloc[-1].mean(skipna=False)}
-    learned = [name for name in srcc.index if name in srcc.columns]
+    (rows, after), (columns, sessions) = (pd.factorize(scores[name].to_numpy()) for name in ("after", "session"))
+    srcc = np.full((len(after), len(sessions)), np.nan)
+    srcc[rows, columns] = scores["srcc"].to_numpy()
+    figures = {"average_srcc": srcc[-1].mean()}
+    learned = [row for row, name in enumerate(after) if name in sessions]
     if len(learned) < 2:
         return figures
-    matrix = srcc.loc[learned, learned].to_numpy()
+    srcc = srcc[:, [sessions.tolist().index(after[row]) for row in learned]]
+    matrix = srcc[learned]
     earlier = range(len(learned) - 1)
     figures["forgetting"] = np.mean([matrix[at:, at].max() - matrix[-1, at] for at in earlier])
     figures["backward_transfer"] = np.mean(matrix[-1, :-1] - matrix.diagonal()[:-1])
-    if srcc.index[0] not in learned:  # an untrained model may predict a constant, which ranks nothing
-        figures["forward_transfer"] = np.mean(matrix.diagonal(1) - srcc.iloc[0][learned[1:]].fillna(0).to_numpy())
+    if learned[0]:  # an untrained model may predict a constant, which ranks nothing
+        figures["forward_transfer"] = np.mean(matrix.diagonal(1) - np.nan_to_num(srcc[0, 1:]))
     return figures
 
 

@@ -10,7 +10,7 @@ from vrqa.report.tables import tables_of
 from vrqa.runs import OTHERS, Run
 from vrqa.settings.schema import Launch
 from vrqa.sheets import write_csv
-from vrqa.storage import write_json
+from vrqa.storage import digest, file_digest, write_json
 from vrqa.table import write_tables
 
 
@@ -27,9 +27,15 @@ def write_results(run: Run, launch: Launch) -> Run:
         run = Run(run.folder, launch.predictions)
         if launch.predictions:
             write_csv(run.folder / OTHERS, run.other_predictions)
-        write_json(run.folder / "run.json", run.record | {"aggregate": launch.aggregate, "by": launch.by})
-    run = Run(run.folder)
-    if run.record["benchmark"] == "cl":
-        write_csv(run.folder / "continual.csv", continual_metrics(run))
-    write_tables(run.folder, tables_of(run))
-    return run
+        record = run.record | {"aggregate": launch.aggregate, "by": launch.by, "tabled": None}
+        others = run.folder / OTHERS
+        tabled = digest(record, others.exists() and file_digest(others))
+        files = ["tables.md", "tables.tex", *["continual.csv"] * (record["benchmark"] == "cl")]
+        if run.record.get("tabled") != tabled or not all((run.folder / name).exists() for name in files):
+            write_json(run.folder / "run.json", record)
+            run = Run(run.folder)
+            if "continual.csv" in files:
+                write_csv(run.folder / "continual.csv", continual_metrics(run))
+            write_tables(run.folder, tables_of(run))
+            write_json(run.folder / "run.json", record | {"tabled": tabled})
+    return Run(run.folder)
