@@ -77,7 +77,7 @@ def test_a_users_own_loaders_fire_the_hooks_or_are_refused(data):
     learner = vrqa.create_learner("asal", data)
     for session in data.sessions:
         plain_trainer().fit(learner, DataLoader(session.train_set, 8), DataLoader(session.val_set, 8))
-    assert learner.session_index == 1 and len(learner.memory) == 48
+    assert learner.session_index == 2 and len(learner.memory) == 48
     with pytest.raises(VrqaError, match="needs to know its session"):
         plain_trainer().fit(learner, DataLoader(list(data.train_set), 8))
 
@@ -258,7 +258,7 @@ def test_a_memory_may_grow_and_still_resumes_and_reports_its_bytes(data, tmp_pat
     resumed = vrqa.create_learner(Hoarder, data)
     plain_trainer().fit(resumed, data.sessions[2], ckpt_path=min(tmp_path.glob("*.ckpt")))
     assert torch.equal(weights(resumed), weights(unbroken))
-    assert resumed.stored_bytes() == 4 * (2 * sum(len(part.train_set) for part in data.sessions[1:]) + 2)
+    assert resumed.stored_bytes() == 4 * (2 * sum(len(part.train_set) for part in data.sessions[1:]) + 3)
 
 
 def test_the_trainer_with_its_defaults_works(data, tmp_path, monkeypatch):

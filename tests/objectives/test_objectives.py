@@ -47,7 +47,7 @@ def test_losses_match_their_formulas():
     assert error_loss(prediction, target).item() == pytest.approx(3 / 8)
     assert listwise_rank_loss(100 * prediction, target).item() == pytest.approx(1 - 0.8, abs=1e-5)
     assert (
-        pair_losses(prediction[:2, None], prediction[:2], target[:2]).tolist()
+        pair_losses(prediction[:2, None], target[:2], prediction[:2], target[:2], temperature=1).tolist()
         == [[pytest.approx(np.log1p(np.exp(-3)))]] * 2
     )
 
