@@ -1,12 +1,14 @@
 """`make check-gpu`: every row, resuming and the scorer on a GPU, each compared with the CPU; then the GPU's speed."""
 
 import argparse
+import multiprocessing
 import os
 import sys
 import tempfile
 import time
 import traceback
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -19,6 +21,7 @@ from benchmarks.speed.timing import Setup, check_close, scene
 from benchmarks.speed.training import gpu_rows
 from vrqa.experiment.benchmark import run_benchmark
 from vrqa.models.hardware import pick_device
+from vrqa.progress import cores
 from vrqa.runs import Run
 from vrqa.scoring.scorer import Scorer
 from vrqa.spec import CONF, read_yaml
@@ -39,6 +42,7 @@ TINY = {
 }
 # On 1–5. Adam's first steps follow a gradient's sign, so rounding grows in training, and not in inference.
 TRAINED_GAP, INFERENCE_GAP = 0.15, 0.02
+MOST_PROCESSES = 8  # each holds its own CUDA context
 STOP = "VRQA_STOP_AT_SECOND_EPOCH"
 
 
@@ -97,27 +101,41 @@ def checks(folder: Path, device: str) -> Iterator[tuple[str, Callable[[], str]]]
     yield "resuming", partial(check_resuming, folder, device)
     for model in ("default", "accurate"):  # bf16 on the GPU
         yield f"scorer {model}", partial(_same_score, model, device, 0.05)
-    yield "speed", partial(check_speed, folder)
+
+
+def _take_two_cores(taken: Any) -> None:
+    with taken.get_lock():
+        first, taken.value = taken.value, taken.value + 2
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[first : first + 2])
+
+
+def _passes(name: str, check: Callable[[], str]) -> bool:
+    try:
+        print(f"ok   {name}: {check()}", flush=True)
+    except Exception:
+        print(f"FAIL {name}\n{traceback.format_exc()}", flush=True)
+        return False
+    return True
 
 
 def main(arguments: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cuda", choices=["cuda", "cpu"], help="cpu rehearses, and gets the weights")
     parser.add_argument("--only", nargs="+", default=[""], help="the checks whose names hold one of these")
-    args, failed, started = parser.parse_args(arguments), [], time.monotonic()
+    args, started = parser.parse_args(arguments), time.monotonic()
     pick_device(args.device)
     with tempfile.TemporaryDirectory() as scratch:
         write_scenes((folder := Path(scratch)) / "scenes", 3, 256)
         for kind, files in (("video", 1), ("local", 2)):
             settings = synth_settings(kind, {"width": 192, "files_per_panorama": files, "fps": 1})
             generate(folder / "scenes", folder / kind, settings)
-        for name, check in checks(folder, args.device):
-            try:
-                if any(part in name for part in args.only):
-                    print(f"ok   {name}: {check()}", flush=True)
-            except Exception:
-                failed.append(name)
-                print(f"FAIL {name}\n{traceback.format_exc()}", flush=True)
+        chosen = {name: check for name, check in checks(folder, args.device) if any(part in name for part in args.only)}
+        context, processes = multiprocessing.get_context("spawn"), max(1, min(MOST_PROCESSES, cores() // 2))
+        with ProcessPoolExecutor(processes, context, _take_two_cores, (context.Value("i"),)) as pool:
+            passed = dict(zip(chosen, pool.map(_passes, chosen, chosen.values()), strict=True))
+        if any(part in "speed" for part in args.only):  # alone, so that nothing else slows it
+            passed["speed"] = _passes("speed", partial(check_speed, folder))
+    failed = [name for name in passed if not passed[name]]
     print(f"{len(failed)} failed in {time.monotonic() - started:.0f} s{': ' * bool(failed)}{', '.join(failed)}")
     return int(bool(failed))
 
