@@ -16,7 +16,7 @@ class LwF(Learner):
     """L + α·MSE(ŝ, ŝ of the model that the last session left). The head alone warms up first."""
 
     class Options(Spec):
-        alpha: float = Field(default=1.0, ge=0)
+        alpha: float = Field(default=0.1, ge=0)  # at 1, it hardly moves from a poor base model
         warm_up: bool = True
 
     def __init__(self, model: QualityModel, recipe: Recipe) -> None:
