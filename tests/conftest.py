@@ -1,10 +1,11 @@
 import os
 import shutil
 
+import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support import QUICK
+from support import QUICK, RNG
 
 from vrqa.experiment.benchmark import run_benchmark
 from vrqa.synth.generate import generate
@@ -20,6 +21,11 @@ def _own_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("VRQA_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(autouse=True)
+def _same_draws_in_any_order():
+    RNG.bit_generator.state = np.random.default_rng(0).bit_generator.state
 
 
 @pytest.fixture(scope="session")

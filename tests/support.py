@@ -22,6 +22,7 @@ from vrqa.training.learners import build_learner
 from vrqa.training.loop import run_sessions
 
 QUICK = {"encoder.names": "filters", "views.width": 64, "training.epochs": 2, "seeds": 1, "workers": 1}
+RNG = np.random.default_rng(0)  # starts anew in each test
 
 
 def real_data(*parts):

@@ -8,7 +8,7 @@ import av
 import cv2
 import numpy as np
 import pytest
-from support import encode, real_data
+from support import RNG, encode, real_data
 
 import vrqa
 from vrqa.errors import VrqaError
@@ -26,7 +26,6 @@ from vrqa.sphere.geometry import separation, spiral
 from vrqa.sphere.sampling import resize
 from vrqa.synth.scenes import render_scene
 
-RNG = np.random.default_rng(0)
 SCENE, OTHER = render_scene("City", 1, 1024), render_scene("Forest", 0, 512)
 SMALL = resize(SCENE, 512, 256)
 SPHERE = ("equirectangular", "mono")

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 import torch
 from PIL import Image
-from support import encode, real_data
+from support import RNG, encode, real_data
 
 import vrqa
 from vrqa.cli import main
@@ -31,7 +31,6 @@ from vrqa.sphere.geometry import separation, spiral
 from vrqa.synth.generate import read_panorama
 from vrqa.synth.scenes import render_scene
 
-RNG = np.random.default_rng(0)
 SCENE = render_scene("Forest", 0, 1024)
 SPHERE = ("equirectangular", "mono")
 
@@ -164,10 +163,9 @@ assert not {{"torch", "pandas", "scipy", "huggingface_hub"}} & set(sys.modules)"
 def ratings(tmp_path):
     """Raters who mind blur, on a scale of 0 to 100."""
     sigmas = np.resize([0.3, 0.8, 1.5, 3], 30)
-    paths = [
-        save(tmp_path / f"{index}.png", blur(render_scene("Forest", index, 512), sigma, RNG))
-        for index, sigma in enumerate(sigmas)
-    ]
+    paths = [f"{index}.png" for index in range(len(sigmas))]  # relative, because the split is drawn from them
+    for index, sigma in enumerate(sigmas):
+        save(tmp_path / paths[index], blur(render_scene("Forest", index, 512), sigma, RNG))
     pd.DataFrame({"path": paths, "mos": 90 - 25 * sigmas, "projection": "equirectangular"}).to_csv(
         tmp_path / "ratings.csv", index=False
     )
@@ -227,9 +225,14 @@ def test_a_rehearsal_gives_what_learning_would_and_changes_nothing(name):
 def test_any_checkpoint_learns_twice_and_is_saved_as_measured(request, ratings, tmp_path, monkeypatch, run, method):
     monkeypatch.setattr("vrqa.experiment.learning._verdict", lambda *_: "")  # the same ratings again are no gain
     start = request.getfixturevalue(run).job(method, 0)
-    first = errors(learn(ratings, start, tmp_path / "once", (0, 100)))
-    second = errors(learn(ratings, tmp_path / "once", tmp_path / "twice", (0, 100)))
-    assert first["before"] != first["after"] == second["before"]
+    learn(ratings, start, tmp_path / "once", (0, 100))
+    learn(ratings, tmp_path / "once", tmp_path / "twice", (0, 100))
+    first, second = (
+        pd.read_csv(tmp_path / name / "held-out.csv").pivot(index="item", columns="method", values="prediction")
+        for name in ("once", "twice")
+    )
+    assert (first["before"] != first["after"]).all()
+    np.testing.assert_allclose(second["before"], first["after"], atol=1e-3)
     # These models see too few pixels to tell this blur, so only the error on the learned ratings is sure to fall.
     items = load_dataset(ratings).items
     taught = items[~items["item"].isin(pd.read_csv(tmp_path / "once/held-out.csv")["item"])]
