@@ -42,6 +42,15 @@ def test_extra_rows_come_from_the_neighbour_at_the_same_longitude():
     assert padded[0, 4:].tolist() == [7.5, 2.5, 2.5, 7.5, 7.5, 2.5]
 
 
+@pytest.mark.parametrize(("pad", "stride"), [(0, 2), (1, 1), (1, 2), (3, 2)])
+def test_the_gradients_of_padding_and_cropping_equal_finite_differences(pad, stride):
+    plan = window((3, 6, 5), 2, pad, stride, CPU)
+    strip = torch.randn(2, 2, 2, 14, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+    assert torch.autograd.gradcheck(
+        lambda strip: plan.crop(F.avg_pool2d(plan.pad(strip), 2 * pad + 1, stride)), strip.requires_grad_()
+    )
+
+
 @pytest.mark.parametrize("training", [False, True])
 def test_full_width_bands_equal_a_wrap_padded_erp_network(training):
     ours, plain = (kind("resnet18.tv_in1k", None).train(training) for kind in (PseudocylindricalResNet, TimmTrunk))

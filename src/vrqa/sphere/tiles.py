@@ -5,12 +5,14 @@ pixels alone, so one convolution serves all bands and an ordinary batch norm is 
 """
 
 import math
-from dataclasses import dataclass
 from functools import lru_cache
-from itertools import accumulate
+from itertools import accumulate, product
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
+
+from vrqa.sphere.pixel_map import PixelMap
 
 WIDTH_STEPS = 64
 
@@ -51,53 +53,40 @@ def unslice_bands(strip: Tensor, widths: tuple[int, ...], width: int) -> Tensor:
     return torch.cat([band @ _catmull_rom(band.shape[3], width, band.device, band.dtype) for band in bands], dim=2)
 
 
-@dataclass(frozen=True)
-class Window:
-    """How to pad a strip for one kernel size and stride, and which columns of the result are valid."""
+class Window(NamedTuple):
+    """How to pad a strip for one kernel size and stride, and how to keep the valid columns of the result."""
 
-    columns: Tensor  # strip column under each padded column
-    halo: Tensor  # (2, pixels): the two strip pixels that each pixel of the extra rows lies between
-    halo_weight: Tensor  # (pixels, 1): share of the second
-    kept: Tensor
+    pad: PixelMap
+    crop: PixelMap
     widths: tuple[int, ...]  # after the stride
 
-    def pad(self, strip: Tensor) -> Tensor:
-        pixels = strip.permute(0, 2, 3, 1)
-        padded = pixels.index_select(2, self.columns)
-        if self.halo.numel():
-            ends = pixels.flatten(1, 2).index_select(1, self.halo.flatten()).chunk(2, dim=1)
-            halo = torch.lerp(ends[0], ends[1], self.halo_weight.to(strip.dtype)).to(strip.dtype)
-            above, below = halo.unflatten(1, (-1, len(self.columns))).chunk(2, dim=1)
-            padded = torch.cat([above, padded, below], dim=1)
-        return padded.permute(0, 3, 1, 2)
 
-    def crop(self, result: Tensor) -> Tensor:
-        return result.permute(0, 2, 3, 1).index_select(2, self.kept).permute(0, 3, 1, 2)
+def _padding(widths: tuple[int, ...], rows: int, pad: int, spans: list[int], device: torch.device) -> PixelMap:
+    """Columns wrap around. Extra rows are interpolated from the next band, or from the far side of a pole."""
+    starts, total = [0, *accumulate(widths)], len(widths) * rows
+    sources, weights = [], []
+    for row, (band, span) in product(range(-pad, rows + pad), enumerate(spans)):
+        source_row = band * rows + row
+        past_pole = not 0 <= source_row < total
+        owner, own_row = divmod((-1 - source_row) % total if past_pole else source_row, rows)
+        columns = (torch.arange(span) - pad) % widths[band]
+        position = _positions(widths[owner], widths[band])[columns] + past_pole * widths[owner] / 2
+        ends = position.floor().long()[:, None] + torch.arange(2)
+        sources.append(ends % widths[owner] + starts[owner] + own_row * starts[-1])
+        weights.append(1 - (position[:, None] - ends).abs())
+    shape = (rows + 2 * pad, sum(spans), 2)
+    return PixelMap(torch.cat(sources).view(shape), torch.cat(weights).view(shape), rows * starts[-1], device)
 
 
 @lru_cache(maxsize=128)
 @torch.inference_mode(False)
 def window(widths: tuple[int, ...], rows: int, pad: int, stride: int, device: torch.device) -> Window:
-    starts = [0, *accumulate(widths)]
     narrowed = tuple(math.ceil(width / stride) for width in widths)
     # Filler columns start every band on a multiple of the stride.
     spans = [math.ceil((width + 2 * pad) / stride) * stride for width in widths]
-    wrapped = [(torch.arange(span) - pad) % width for span, width in zip(spans, widths, strict=True)]
-    ends, weights = [torch.empty(2, 0, dtype=torch.long)], [torch.empty(0, dtype=torch.float64)]
-    for row in [*range(-pad, 0), *range(rows, rows + pad)]:
-        for band, columns in enumerate(wrapped):
-            source_row, total = band * rows + row, len(widths) * rows
-            past_pole = not 0 <= source_row < total
-            owner, own_row = divmod((-1 - source_row) % total if past_pole else source_row, rows)
-            position = _positions(widths[owner], widths[band])[columns] + past_pole * widths[owner] / 2
-            left = position.floor().long()
-            ends.append(torch.stack([left, left + 1]) % widths[owner] + starts[owner] + own_row * starts[-1])
-            weights.append(position - left)
     offsets = zip(accumulate([0, *spans[:-1]]), narrowed, strict=True)
-    return Window(
-        columns=torch.cat([columns + starts[band] for band, columns in enumerate(wrapped)]).to(device),
-        halo=torch.cat(ends, dim=1).to(device),
-        halo_weight=torch.cat(weights)[:, None].to(device, torch.float32),
-        kept=torch.cat([torch.arange(width) + offset // stride for offset, width in offsets]).to(device),
-        widths=narrowed,
-    )
+    valid = torch.cat([torch.arange(width) + offset // stride for offset, width in offsets])
+    result_rows, result_columns = math.ceil(rows / stride), math.ceil((sum(spans) - 2 * pad) / stride)
+    kept = (torch.arange(result_rows)[:, None] * result_columns + valid)[..., None]
+    crop = PixelMap(kept, torch.ones(kept.shape), result_rows * result_columns, device)
+    return Window(_padding(widths, rows, pad, spans, device), crop, narrowed)
