@@ -29,6 +29,7 @@ names:
   entropy: Entropy
   all-viewports: All viewports
   glance: Glance
+  glance-policy: Glance (policy)
   assessor360: Assessor360
   formula: Formula
   base: Base model

@@ -9,12 +9,14 @@ from vrqa.errors import VrqaError
 from vrqa.models.checkpoint import empty_model
 from vrqa.models.formula import FormulaHead
 from vrqa.models.scan_policy import DISTANT, Observation, Policy, fixed_paths, gumbel
-from vrqa.models.viewports import ViewportFeatures, less_band_median
+from vrqa.models.specs import ScanSpec
+from vrqa.models.viewports import ViewportFeatures, less_band_median, with_surroundings
 from vrqa.scanpath.environment import ViewportVectorEnv
 from vrqa.scanpath.learner import ScanLearner, augmentation_loss, rank_loss
 from vrqa.scanpath.ppo import PPO, collect, generalised_advantages, ppo_loss
 from vrqa.settings.schema import Settings
 from vrqa.spec import merge
+from vrqa.sphere.geometry import GRID
 from vrqa.training.learners import build_learner
 
 
@@ -121,6 +123,8 @@ def test_the_fixed_rules_do_what_their_names_say():
     assert len(random.unique()) == 32 and equator.unique().tolist() == list(range(8, 24))
     assert (guided[:, 0] == 12).float().mean() > 0.9 and DISTANT[guided[:, :-1], guided[:, 1:]].float().mean() < 0.02
     assert fixed_paths("all", entropy, noise).flatten().tolist() == list(range(32))
+    yaws, pitches = GRID[fixed_paths("zigzag", entropy, noise).flatten()].T
+    assert np.diff(yaws).tolist() == [45] * 7 and pitches.tolist() == [22.5, -22.5] * 4
 
 
 def test_the_augmentation_terms_by_hand():
@@ -175,13 +179,42 @@ def test_a_view_is_compared_with_the_median_of_its_latitude():
     np.testing.assert_allclose(less_band_median(torch.tensor(values).flatten(1, 2)), expected)
 
 
-@pytest.mark.parametrize("reference", ["none", "bands", "glances"])
-def test_viewports_that_are_not_counted_as_encoded_cannot_change_the_score(tmp_path, reference):
-    learner, _ = planted(tmp_path, 1, 8, rule="glance", reference=reference)
+def test_the_zigzag_compares_a_view_with_every_second_one_of_its_latitude():
+    values = torch.tensor([0.0, 10, 1, 20, 2, 30, 9, 40]).repeat(4)[:, None]
+    assert less_band_median(values, stride=2)[8:16, 0].tolist() == [-1.5, -15, -0.5, -5, 0.5, 5, 7.5, 15]
+    with pytest.raises(VrqaError, match="needs the rule `zigzag`"):
+        ScanSpec.build({"reference": "zigzag"})
+
+
+def test_a_views_surroundings_are_a_gaussian_mean_on_the_sphere():
+    weights = with_surroundings(torch.eye(32), 30)
+    assert weights.sum(1).tolist() == pytest.approx([1] * 32)
+    assert weights[8, 16] / weights[8, 8] == pytest.approx(np.exp(-0.5 * 1.5**2))  # 45° below it
+    assert weights[8, 9] == pytest.approx(weights[8, 15])  # across the seam
+
+
+def test_the_policy_attends_by_the_papers_formula():
+    policy, keys, states = Policy(16, revisit=True), torch.randn(1, 1, 32, 16), torch.randn(1, 1, 1, 32)
+    expected = policy.attend((policy.query(states) + keys).tanh())[..., 0].softmax(-1)
+    torch.testing.assert_close(policy._logits(keys, states, torch.zeros(32)).softmax(-1)[0], expected)
+
+
+@pytest.mark.parametrize(
+    ("scan", "reads_all"),
+    [
+        ({"rule": "glance"}, False),
+        ({"rule": "glance", "reference": "glances"}, False),
+        ({"rule": "glance", "reference": "bands"}, True),
+        ({"rule": "zigzag", "reference": "zigzag"}, False),
+        ({"rule": "random", "surround": 30}, True),
+    ],
+)
+def test_viewports_that_are_not_counted_as_encoded_cannot_change_the_score(tmp_path, scan, reads_all):
+    learner, _ = planted(tmp_path, 1, 8, **scan)
     head, packed = learner.head.eval(), learner.clips_of(np.arange(8))
     before, needed = head(packed)[0], head.needed(head.trace(packed).paths, 1)
     ViewportFeatures.unpack(packed).viewports[~needed] = 99
-    assert torch.equal(head(packed)[0], before) and needed.all() == (reference == "bands")
+    assert torch.equal(head(packed)[0], before) and needed.all() == reads_all
 
 
 def test_the_formula_by_hand():

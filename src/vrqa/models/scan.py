@@ -13,7 +13,7 @@ from vrqa.models.plugin_trunk import build_module
 from vrqa.models.scan_assessor import Assessor, projection
 from vrqa.models.scan_policy import Observation, Policy, fixed_paths, frame_of_step, gumbel, plugin_paths
 from vrqa.models.specs import HeadSpec
-from vrqa.models.viewports import CANDIDATES, ViewportEncoder, ViewportFeatures, less_band_median
+from vrqa.models.viewports import CANDIDATES, ViewportEncoder, ViewportFeatures, with_band_difference
 
 
 class ScanHead(Head):
@@ -32,8 +32,7 @@ class ScanHead(Head):
 
     def glanced(self, features: ViewportFeatures) -> Tensor:
         """What `glance` reads of the global view."""
-        glances = features.glances
-        return torch.cat([glances, less_band_median(glances)], dim=-1) if self._compares else glances
+        return with_band_difference(features.glances) if self._compares else features.glances
 
     def standardise(self, training_clips: Callable[[], Tensor]) -> None:
         features = ViewportFeatures.unpack(training_clips())
@@ -66,8 +65,9 @@ class ScanHead(Head):
 
     @property
     def reads_all(self) -> bool:
-        """The paper's policy reads every candidate, and so does a band's median."""
-        return self.spec.rule == "policy" or self.spec.is_plugin or self.spec.reference == "bands"
+        """The paper's policy reads every candidate, and so do a band's median and a view's surroundings."""
+        spec = self.spec
+        return spec.rule == "policy" or spec.is_plugin or spec.reference == "bands" or spec.surround > 0
 
     def needed(self, paths: Tensor, frames: int) -> Tensor:
         """(B, F, 32) mask of the viewports that must be encoded."""

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from vrqa.models.heads import MID_SCALE, Standardise
 from vrqa.models.scan_policy import Observation, along
 from vrqa.models.specs import ScanSpec
-from vrqa.models.viewports import ViewportFeatures, less_band_median
+from vrqa.models.viewports import ViewportFeatures, less_band_median, with_band_difference, with_surroundings
 
 
 def projection(features: int, spec: ScanSpec) -> nn.Sequential:
@@ -18,8 +18,8 @@ class Assessor(nn.Module):
 
     def __init__(self, features: int, spec: ScanSpec) -> None:
         super().__init__()
-        self.reference, width = spec.reference, spec.width
-        self.viewport = projection(features * {"none": 1, "bands": 2, "glances": 3}[spec.reference], spec)
+        self.reference, self.surround, width = spec.reference, spec.surround, spec.width
+        self.viewport = projection(features * {"none": 1, "bands": 2}.get(spec.reference, 3), spec)
         self.overview = projection(features, spec)
         self.from_viewport, self.from_overview = nn.Linear(width, width), nn.Linear(width, width)
         self.attend = nn.Linear(width, 1, bias=False)
@@ -31,8 +31,12 @@ class Assessor(nn.Module):
         """Each viewport's features, and beside them what the rest of its scene makes of them."""
         views, glances = features.viewports, features.glances
         if self.reference == "bands":
-            return torch.cat([views, less_band_median(views)], dim=-1)
-        return torch.cat([views, glances, less_band_median(glances)], dim=-1) if self.reference == "glances" else views
+            views = with_band_difference(views)
+        elif self.reference == "zigzag":
+            views = torch.cat([with_band_difference(views, stride=2), less_band_median(glances)], dim=-1)
+        elif self.reference == "glances":
+            views = torch.cat([views, with_band_difference(glances)], dim=-1)
+        return with_surroundings(views, self.surround) if self.surround else views
 
     def project(self, features: ViewportFeatures) -> Observation:
         return Observation(self.viewport(self.in_context(features)), self.overview(features.overview.mean(1)))

@@ -10,13 +10,15 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from vrqa.errors import VrqaError
-from vrqa.models.viewports import CANDIDATES, ViewportFeatures
-from vrqa.sphere.geometry import GRID, separation
+from vrqa.models.viewports import CANDIDATES, SEPARATIONS, ViewportFeatures
+from vrqa.sphere.geometry import GRID
 
 FORBIDDEN = -1e9
 PITCH = torch.tensor(GRID[:, 1]).float().deg2rad()
 OFF_EQUATOR = torch.tensor(abs(GRID[:, 1]) > 45)
-DISTANT = torch.tensor(separation(GRID[:, None], GRID[None]) > 65)
+DISTANT = SEPARATIONS > 65
+# Tours visit each of their viewports in each frame. The zigzag circles the equator, by turns above it and below.
+TOURS = {"all": range(CANDIDATES), "zigzag": (8, 17, 10, 19, 12, 21, 14, 23)}
 
 
 class Observation(NamedTuple):
@@ -60,7 +62,8 @@ class Policy(nn.Module):
 
     def _logits(self, keys: Tensor, states: Tensor, visited: Tensor) -> Tensor:
         """(B, T, 32, narrow) keys, (B, K, T, 2W) states and the (B, K, T, 32) mask to logits of the mask's shape."""
-        logits = self.attend((self.query(states)[..., None, :] + keys[:, None]).tanh_())[..., 0]
+        # tanh(x) is 2σ(2x) − 1, a softmax ignores the 1, and a CPU computes σ four times as fast.
+        logits = 2 * self.attend(((2 * self.query(states))[..., None, :] + (2 * keys)[:, None]).sigmoid_())[..., 0]
         return logits + visited * (self.revisiting(states) if self.revisit else FORBIDDEN)
 
     @staticmethod
@@ -89,9 +92,11 @@ class Policy(nn.Module):
     def forward(self, observation: Observation, paths: Tensor) -> PolicyOutput:
         """Retrace all steps of given paths at once, with gradients through the GRU."""
         candidates = observation.candidates + self.place
-        after_each = self.gru(along(paths, candidates).flatten(0, 1))[0].unflatten(0, paths.shape[:2])
-        seen = F.one_hot(paths, CANDIDATES).cummax(2).values.to(after_each)
-        histories, visited = (F.pad(part, (0, 0, 1, 0))[:, :, :-1] for part in (after_each, seen))
+        after_each = along(paths, candidates)[:, :, :-1]  # no choice follows the last view
+        if paths.shape[2] > 1:
+            after_each = self.gru(after_each.flatten(0, 1))[0].unflatten(0, paths.shape[:2])
+        seen = F.one_hot(paths, CANDIDATES).cummax(2).values[:, :, :-1].to(after_each)
+        histories, visited = (F.pad(part, (0, 0, 1, 0)) for part in (after_each, seen))
         states = self._states(histories, observation)
         keys = self.key(candidates)[:, frame_of_step(candidates.shape[1], paths.shape[2])]
         return PolicyOutput(paths, self._logits(keys, states, visited).log_softmax(-1), self.critic(states)[..., 0])
@@ -103,9 +108,8 @@ def gumbel(shape: tuple[int, ...], generator: torch.Generator | None = None) -> 
 
 def fixed_paths(rule: str, entropy: Tensor, noise: Tensor) -> Tensor:
     """(B, K, T) paths of a rule that does not learn. None returns to a viewport."""
-    if rule == "all":
-        every = torch.arange(CANDIDATES, device=noise.device).repeat(entropy.shape[1])
-        return every.expand(len(noise), 1, -1)
+    if rule in TOURS:
+        return torch.tensor(TOURS[rule], device=noise.device).repeat(entropy.shape[1]).expand(len(noise), 1, -1)
     barred = torch.zeros_like(noise[:, :, 0])
     off_equator, choices = OFF_EQUATOR.to(noise), list[Tensor]()
     for step, frame in enumerate(frame_of_step(entropy.shape[1], noise.shape[2]).tolist()):

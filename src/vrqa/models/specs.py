@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import BeforeValidator, Field, JsonValue, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, field_validator, model_validator
 
 from vrqa.errors import VrqaError
 from vrqa.models.pretrained import is_timm_model
@@ -14,7 +14,7 @@ from vrqa.spec import Spec
 
 HEAD_KINDS = ("gaussian", "linear", "vsfa", "motion", "graph", "ridge", "sectors", "niqe", "scan", "formula")
 CLOSED_FORM_HEADS = ("ridge", "sectors", "niqe", "formula")
-VIEWING_RULES = ("policy", "glance", "random", "equator", "entropy", "all")
+VIEWING_RULES = ("policy", "glance", "random", "equator", "entropy", "all", "zigzag")
 
 
 def _listed(value: Any) -> Any:
@@ -35,6 +35,15 @@ def _typed(value: Any) -> Any:
 
 Arguments = Annotated[dict[str, JsonValue], BeforeValidator(_typed)]
 """Keyword arguments of a plug-in's constructor."""
+
+
+def _ours_or_imported(ours: tuple[str, ...], example: str) -> AfterValidator:
+    def check(name: str) -> str:
+        if name not in ours and not is_import_path(name):
+            raise ValueError(f"give an import path such as my_module.{example}, or one of {', '.join(ours)}")
+        return name
+
+    return AfterValidator(check)
 
 
 class TrunkSpec(NamedTuple):
@@ -100,21 +109,21 @@ class EncoderSpec(Spec):
 class ScanSpec(Spec):
     """How a scanpath model chooses viewports."""
 
-    rule: str = "policy"
+    rule: Annotated[str, _ours_or_imported(VIEWING_RULES, "Policy")] = "policy"
     paths: int = Field(default=15, ge=1, le=256)
     steps: int = Field(default=7, ge=1, le=16)
     revisit: bool = True
     width: int = Field(default=128, ge=4)
     dropout: float = Field(default=0.2, ge=0, lt=1)
-    reference: Literal["none", "bands", "glances"] = "none"  # what the assessor compares a viewport with
+    reference: Literal["none", "bands", "glances", "zigzag"] = "none"  # what the assessor compares a viewport with
+    surround: float = Field(default=0, ge=0, le=90)  # degrees over which a viewport's features are averaged
     recurrent: int = Field(default=0, ge=0, le=8)  # GRU layers that the assessor runs along a path
 
-    @field_validator("rule")
-    @classmethod
-    def _known(cls, rule: str) -> str:
-        if rule not in VIEWING_RULES and not is_import_path(rule):
-            raise ValueError(f"give an import path such as my_module.Policy, or one of {', '.join(VIEWING_RULES)}")
-        return rule
+    @model_validator(mode="after")
+    def _sees_its_reference(self) -> Self:
+        if self.reference == "zigzag" and self.rule != "zigzag":
+            raise ValueError("the reference `zigzag` needs the rule `zigzag`")
+        return self
 
     @property
     def is_plugin(self) -> bool:
@@ -129,18 +138,11 @@ class RidgeSpec(Spec):
 
 
 class HeadSpec(Spec):
-    kind: str = "gaussian"
+    kind: Annotated[str, _ours_or_imported(HEAD_KINDS, "Head")] = "gaussian"
     neck: int = Field(default=128, ge=0)
     ridge: RidgeSpec = RidgeSpec()
     scan: ScanSpec = ScanSpec()
     options: Arguments = Field(default={})
-
-    @field_validator("kind")
-    @classmethod
-    def _known(cls, kind: str) -> str:
-        if kind not in HEAD_KINDS and not is_import_path(kind):
-            raise ValueError(f"give an import path such as my_module.Head, or one of {', '.join(HEAD_KINDS)}")
-        return kind
 
 
 def plugins_of(encoder: EncoderSpec, head: HeadSpec | None = None) -> list[str]:

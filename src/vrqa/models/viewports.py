@@ -10,10 +10,11 @@ import torch
 from torch import Tensor
 
 from vrqa.models.encoder import Encoder, FrameEncoder
-from vrqa.sphere.geometry import GRID, GRID_FOV_DEG, direction, erp_rays
+from vrqa.sphere.geometry import GRID, GRID_FOV_DEG, direction, erp_rays, separation
 from vrqa.sphere.sampling import resize
 
 CANDIDATES, BANDS = len(GRID), len(set(GRID[:, 1]))
+SEPARATIONS = torch.tensor(separation(GRID[:, None], GRID[None]), dtype=torch.float32)  # degrees
 THUMBNAIL, SSIM_WINDOW = 32, 8
 
 
@@ -46,11 +47,23 @@ class ViewportFeatures(NamedTuple):
         )
 
 
-def less_band_median(per_viewport: Tensor) -> Tensor:
-    """(..., 32, features) less the median at their latitude, which holds the scene's own look and no local fault."""
-    bands = per_viewport.unflatten(-2, (BANDS, -1))
-    middle = bands.shape[-2] // 2
-    return (bands - bands.sort(-2).values[..., middle - 1 : middle + 1, :].mean(-2, keepdim=True)).flatten(-3, -2)
+def less_band_median(per_viewport: Tensor, stride: int = 1) -> Tensor:
+    """(..., 32, features) less the median at their latitude, which holds the scene's own look and no local fault.
+
+    With a `stride` of 2, a view's median is of itself and every second view from it.
+    """
+    bands = per_viewport.unflatten(-2, (BANDS, -1, stride))
+    middle = bands.shape[-3] // 2
+    return (bands - bands.sort(-3).values.narrow(-3, middle - 1, 2).mean(-3, keepdim=True)).flatten(-4, -2)
+
+
+def with_band_difference(per_viewport: Tensor, stride: int = 1) -> Tensor:
+    return torch.cat([per_viewport, less_band_median(per_viewport, stride)], dim=-1)
+
+
+def with_surroundings(per_viewport: Tensor, degrees: float) -> Tensor:
+    """(..., 32, features) averaged under a Gaussian on the sphere. Faults span views; false alarms seldom do."""
+    return (-0.5 * (SEPARATIONS.to(per_viewport) / degrees) ** 2).softmax(1) @ per_viewport
 
 
 def entropy_and_similarity(views: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -20,7 +20,7 @@ from vrqa.media.files import PICTURE_SUFFIXES, VIDEO_SUFFIXES, open_media
 from vrqa.models.quality import frozen_encoder
 from vrqa.models.ridge import StreamingRidge
 from vrqa.models.scan_policy import along
-from vrqa.models.viewports import CANDIDATES, ViewportFeatures, less_band_median
+from vrqa.models.viewports import CANDIDATES, ViewportFeatures, with_band_difference
 from vrqa.settings.schema import Settings
 from vrqa.sphere.sampling import resize, turn
 from vrqa.synth.scenes import render_scene
@@ -62,7 +62,7 @@ class SceneBank:
 
 
 def _along_paths(candidates: Tensor, paths: Tensor) -> Tensor:
-    seen = along(paths, torch.cat([candidates, less_band_median(candidates)], dim=-1))
+    seen = along(paths, with_band_difference(candidates))
     return torch.cat([seen.mean(2), seen.amax(2)], dim=-1).flatten(0, 1)
 
 
