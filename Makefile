@@ -28,7 +28,11 @@ lint: install
 $(BENCHMARKS): benchmark-%: install
 	@$(VRQA) benchmark $* $(SETTINGS)
 
-benchmark-speed: install
+.venv/.peers: .venv/.installed
+	.venv/bin/python -m pip install --quiet --editable '.[peers]'
+	touch $@
+
+benchmark-speed: .venv/.peers
 	@.venv/bin/python -m benchmarks.speed "--out=$${OUT:-results/speed}" $(ARGS)
 
 benchmark-stars: install

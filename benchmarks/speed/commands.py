@@ -1,4 +1,4 @@
-"""Whole `vrqa score` commands, from the start of the process to its end."""
+"""Whole commands, from the start of the process to its end."""
 
 import json
 import shutil
@@ -8,11 +8,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import cv2
+import pandas as pd
 
 from benchmarks.speed.timing import Row, Setup, check_close, clip, scene, timed
 from vrqa.synth.generate import read_panorama
 
 FILTERS = "blackdetect,freezedetect,fps=1,blurdetect,blockdetect"
+CONTINUAL_ROWS = "seqft,si,ewc,lwf,mer,derpp,topic,ncfscil,slca,magr,asal,ridge,jt"  # those that 0.2.0 has
 VRQA, BATCH = Path(sys.executable).with_name("vrqa"), 10
 
 
@@ -57,3 +59,21 @@ def picture_rows(setup: Setup) -> Iterator[Row]:
         peer_s, theirs = _seconds(setup.released, "score", *files, "--format=json", repeats=1 + (len(files) == 1))
         scores = ([row["score"] for row in json.loads(printed)] for printed in (ours, theirs))
         yield Row(name, ours_s, peer_s, target, check_close(*scores, 0.5, "the two models' scores"))
+
+
+def reprint_rows(setup: Setup) -> Iterator[Row]:
+    """Each release prints its own finished continual run. Printing never opens a model, so these are tiny."""
+    if not setup.released:
+        yield Row.missing("printing-a-run-again", 4, "it needs --released")
+        return
+    settings = [f"--methods={CONTINUAL_ROWS}", "--encoder.names=filters", "--views.width=64", "--training.epochs=1"]
+    seconds = []
+    for name, command in (("ours", VRQA), ("released", setup.released)):
+        run = (command, "benchmark", "cl", *settings, f"--out={setup.folder / name}")
+        _seconds(*run, repeats=1)
+        taken, printed = _seconds(*run, repeats=5)
+        summary = pd.read_csv(setup.folder / name / "summary.csv").query("method == 'ridge' and subset == 'Overall'")
+        if f"{summary['srcc'].mean():.3f}" not in printed.decode():
+            raise AssertionError(f"the {name} table lacks the ridge's SRCC")
+        seconds.append(taken)
+    yield Row("printing-a-run-again", *seconds, 4, "both tables hold the SRCC of their summary.csv")

@@ -54,13 +54,14 @@ def _viewport_rows(name: str, frame: np.ndarray) -> Iterator[Row]:
     def ours(is_first: bool) -> np.ndarray:
         if is_first:
             sampling._viewport_grid.cache_clear()
+            sampling._viewport_maps.cache_clear()
         return sampling.viewports(frame, GRID, 90, 224)
 
     (py360_s, theirs), (equilib_s, _), kept = timed(with_py360convert, 3), timed(with_equilib), _viewport_maps(1024)
     check_close(ours(True), theirs, 6, "pixels")
     for call, maps, target in (("first", lambda: _viewport_maps(1024), 2), ("later", lambda: kept, 1)):
-        ours_s, views = timed(lambda call=call: ours(call == "first"), 9)
-        remap_s, remapped = timed(lambda maps=maps: with_remap(maps()), 9)
+        ours_s, views = timed(lambda call=call: ours(call == "first"), 25)
+        remap_s, remapped = timed(lambda maps=maps: with_remap(maps()), 25)
         note = f"cv2.remap {remap_s:.4f} s, py360convert {py360_s:.3f} s, equilib {equilib_s:.3f} s; "
         note += check_close(views, remapped, 1, "pixels")
         yield Row(f"viewports-{name}-{call}", ours_s, min(remap_s, py360_s, equilib_s), target, note)
@@ -90,12 +91,22 @@ def _reference_frames(path: Path) -> None:
 
 
 def decoding_rows(setup: Setup) -> Iterator[Row]:
+    from torchcodec.decoders import VideoDecoder  # which needs FFmpeg's shared libraries
+    from torchcodec.transforms import Resize
+
     path = clip(setup.folder, 3840)
-    ours_s, ours = timed(lambda: list(Video(path).frames(range(20), (1024, 512))), 2)
-    peer_s, theirs = timed(lambda: opencv_each_second(path, 20), 2)
-    note = f"the reference frames alone decode in {timed(lambda: _reference_frames(path))[0]:.2f} s; "
+
+    def with_torchcodec() -> torch.Tensor:
+        decoder = VideoDecoder(path, dimension_order="NHWC", num_ffmpeg_threads=0, transforms=[Resize((512, 1024))])
+        return decoder.get_frames_at(list(range(0, 600, 30))).data
+
+    ours_s, ours = timed(lambda: list(Video(path).frames(range(20), (1024, 512))), 3)
+    (opencv_s, theirs), (torchcodec_s, also) = timed(lambda: opencv_each_second(path, 20), 3), timed(with_torchcodec, 3)
+    check_close(ours, also, 6, "pixels")
+    note = f"OpenCV {opencv_s:.2f} s, torchcodec {torchcodec_s:.2f} s, "
+    note += f"the reference frames alone {timed(lambda: _reference_frames(path), 3)[0]:.2f} s; "
     note += check_close(np.stack(ours)[..., ::-1], np.stack(theirs), 6, "pixels")
-    yield Row("frame-a-second-4K", ours_s, peer_s, 1.5, note)
+    yield Row("frame-a-second-4K", ours_s, min(opencv_s, torchcodec_s), 1.5, note)
 
 
 def _rotation_maps(yaw: float, pitch: float) -> tuple[np.ndarray, np.ndarray]:

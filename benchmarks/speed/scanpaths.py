@@ -5,8 +5,6 @@ from collections.abc import Iterator
 import gymnasium
 import numpy as np
 import torch
-from stable_baselines3 import PPO
-from stable_baselines3.common.env_util import make_vec_env
 
 import vrqa.scanpath  # noqa: F401
 from benchmarks.speed.courses import learner_on, teach
@@ -19,6 +17,7 @@ from vrqa.models.quality import QualityModel, frozen_encoder
 from vrqa.models.specs import EncoderSpec, ModelSpec, ViewSpec
 from vrqa.scanpath.learner import ScanLearner
 from vrqa.scoring.scorer import Scorer
+from vrqa.settings.layers import Layers
 from vrqa.settings.schema import Settings
 
 ID, ENVIRONMENTS, STEPS = "vrqa/Viewport-v0", 64, 7
@@ -37,10 +36,10 @@ def environment_rows(setup: Setup) -> Iterator[Row]:
     yield Row("vector-environment", ours_s, peer_s, 10, check_close(ours, theirs, 1e-6, "rewards"))
 
 
-def _model(encoder: EncoderSpec, panorama: np.ndarray, width: int) -> tuple[QualityModel, np.ndarray]:
+def _model(encoder: EncoderSpec, panorama: np.ndarray, **scan: object) -> tuple[QualityModel, np.ndarray]:
     packed = frozen_encoder(VIEWS, encoder).encode(render(panorama, VIEWS, is_flat=False)[None])
     torch.manual_seed(0)
-    head = {"kind": "scan", "neck": 0, "scan.width": width}
+    head = {"kind": "scan", "neck": 0, "scan": scan}
     model = QualityModel(
         ModelSpec.build({"views": VIEWS.plain(), "encoder": encoder.plain(), "head": head, "clip_shape": packed.shape})
     )
@@ -50,36 +49,54 @@ def _model(encoder: EncoderSpec, panorama: np.ndarray, width: int) -> tuple[Qual
 
 def ppo_rows(setup: Setup) -> Iterator[Row]:
     """Both take 40 rollouts of 64 episodes, with four PPO epochs over each whole rollout, on the step reward."""
+    from benchmarks.speed.recurrent_ppo import recurrent_ppo, sampled_path
+
     panorama, rollouts = scene(1024), 40
-    model, packed = _model(EncoderSpec(names=["filters"], front=False), panorama, 128)
+    model, packed = _model(EncoderSpec(names=["filters"], front=False), panorama)
     np.save(setup.folder / "viewports.npy", packed)
     count = 8 * rollouts
     clips = Clips([setup.folder / "viewports.npy"], np.zeros(count, int), np.zeros((count, 1, 1), int))
     options = {"paths": 8, "rewards": {"step": 1, "set": 0, "task": 0}}
     parts = model.spec.model_dump(include={"views", "encoder", "head"})
     settings = Settings.build(parts, {"training": {"epochs": 1, "batch": 8, "session_lr": 1e-3}, "options": options})
-    learner = learner_on(ScanLearner, settings, clips, np.linspace(1, 5, count), np.arange(count)[None])
-    ours_s, _ = timed(lambda: teach(learner, setup.folder))
+    course = (settings, clips, np.linspace(1, 5, count), np.arange(count)[None])
+    ours_s, learner = timed(lambda: teach(learner_on(ScanLearner, *course), setup.folder), 3)
+    envs = gymnasium.make_vec(ID, ENVIRONMENTS, data=panorama, rewards=learner.options.rewards)
+    peer_s, agent = timed(lambda: recurrent_ppo(envs, STEPS).learn(rollouts * ENVIRONMENTS * STEPS), 3)
 
-    envs = make_vec_env(lambda: gymnasium.make(ID, data=panorama), ENVIRONMENTS)
-    agent = PPO("MultiInputPolicy", envs, 3e-3, STEPS, ENVIRONMENTS * STEPS, 4, seed=0, device="cpu")
-    peer_s, _ = timed(lambda: agent.learn(rollouts * ENVIRONMENTS * STEPS))
-    sizes = [sum(weight.numel() for weight in policy.parameters()) for policy in (learner.head.policy, agent.policy)]
-    # The two learn different paths from the same rewards, so the check is that ours improves on random ones.
-    env, path = gymnasium.make(ID, data=panorama), learner.head.eval().trace(clips.take(np.arange(1))).paths[0, 0]
-    earned = []
-    for actions in (path.numpy(), *np.random.default_rng(0).integers(32, size=(20, STEPS))):
+    env = gymnasium.make(ID, data=panorama, rewards=learner.options.rewards)
+
+    def earned(path: np.ndarray) -> float:
         env.reset()
-        earned.append(sum(env.step(action)[1] for action in actions))
-    if earned[0] <= np.mean(earned[1:]):
+        return sum(env.step(action)[1] for action in path)
+
+    ours = earned(learner.head.eval().trace(clips.take(np.arange(1))).paths[0, 0].numpy())
+    at_random = np.mean(list(map(earned, np.random.default_rng(0).integers(32, size=(20, STEPS)))))
+    if ours <= at_random:
         raise AssertionError("the policy earns no more than random paths")
-    note = f"a path earns {earned[0]:.1f}, and a random one {np.mean(earned[1:]):.1f}"
-    yield Row("ppo", ours_s, peer_s, 5, f"{sizes[0]} and {sizes[1]} weights; {note}")
+    sizes = [sum(weight.numel() for weight in policy.parameters()) for policy in (learner.head.policy, agent.policy)]
+    note = f"our path earns {ours:.1f}, theirs {earned(sampled_path(agent, env)):.1f}, a random one {at_random:.1f}"
+    yield Row("ppo", ours_s, peer_s, 3, f"{sizes[0]} and {sizes[1]} weights; {note}")
+
+
+def glance_rows(setup: Setup) -> Iterator[Row]:
+    """The rows `glance` and `all-viewports` score one panorama. Each score is checked against the benchmark's path."""
+    panorama, layers = scene(1024), Layers("scan", {"data": "own", "methods": "glance,all-viewports"})
+    seconds, notes = [], []
+    for name, row in layers.chosen_rows().items():
+        (settings,) = layers.method(name, row).trials
+        model, packed = _model(settings.encoder, panorama, **settings.head.scan.plain())
+        save_model(setup.folder / name, model.eval())
+        scorer = Scorer(setup.folder / name, device="cpu")
+        taken, rated = timed(lambda scorer=scorer: scorer.assess_source(panorama, "equirectangular", "mono"), 9)
+        seconds.append(taken)
+        notes.append(check_close(rated[0].score, model(torch.from_numpy(packed)[None])[0].item(), 0.01, "scores"))
+    yield Row("glance-against-32-once", *seconds, 2.5, notes[0])
 
 
 def scan_scoring_rows(setup: Setup) -> Iterator[Row]:
     panorama, spec = scene(1024), EncoderSpec(names=["vit_small_patch14_dinov2.lvd142m"], front=False)
-    model, _ = _model(spec, panorama, 128)
+    model, _ = _model(spec, panorama)
     save_model(setup.folder / "scan-model", model.eval())
     scorer, plain = Scorer(setup.folder / "scan-model", device="cpu"), frozen_encoder(VIEWS, spec, "fp32")
     ours_s, rating = timed(lambda: scorer.score(panorama, "equirectangular", "mono"), 2)

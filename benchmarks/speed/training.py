@@ -1,7 +1,7 @@
 """Training steps and streams, beside plain PyTorch loops."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -52,16 +52,17 @@ def _cached_frames(folder: Path, items: int) -> tuple[Clips, np.ndarray]:
 
 
 class PlainModel(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, layout: torch.memory_format = torch.contiguous_format) -> None:
         super().__init__()
-        self.trunk = torchvision.models.resnet18()
+        self.trunk, self.layout = torchvision.models.resnet18().to(memory_format=layout), layout
         self.trunk.load_state_dict(timm.create_model("resnet18.tv_in1k", pretrained=True).state_dict())
         self.trunk.fc = nn.Identity()
         self.head = nn.Sequential(nn.Linear(512, 256), nn.ReLU(), nn.Linear(256, 128), nn.ReLU(), nn.Linear(128, 2))
 
     def features(self, clips: Tensor) -> Tensor:
         pictures = (clips.flatten(0, 1) / 255 - MEAN.to(clips.device)) / STD.to(clips.device)
-        return self.trunk(pictures.permute(0, 3, 1, 2).contiguous()).unflatten(0, clips.shape[:2])
+        planes = pictures.permute(0, 3, 1, 2).contiguous(memory_format=self.layout)
+        return self.trunk(planes).unflatten(0, clips.shape[:2])
 
     def loss(self, features: Tensor, scores: Tensor) -> Tensor:
         mean, log_variance = self.head(features).mean(1).T
@@ -77,36 +78,42 @@ def _against_fp32(learner: Learner) -> str:
     )
 
 
-def paper_step_rows(setup: Setup) -> Iterator[Row]:
+def _descend(optimizer: torch.optim.Optimizer, loss: Tensor) -> None:
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+
+
+def fine_tuning_rows(setup: Setup) -> Iterator[Row]:
+    """One step on three clips of seven frames at 1024×512. Every side keeps its freed memory, as our runner does."""
+    keep_freed_memory()
     clips, frames = _cached_frames(setup.folder, 3)
-    for index, frame in enumerate(frames):
-        cv2.imwrite(str(setup.folder / f"frame{index}.png"), frame)
-    plain, learner = PlainModel(), _learner(Learner, PAPER, clips, 1, 3).train()
-    optimizers = torch.optim.Adam(plain.parameters(), 1e-4), learner.configure_optimizers()["optimizer"]
+    learner, is_native = _learner(Learner, PAPER, clips, 1, 3).train(), uses_bf16("auto", CPU)
+    optimizer = learner.configure_optimizers()["optimizer"]
     loader = SessionDataModule(learner.course, learner.session).train_dataloader()
+    ours_s, _ = timed(lambda: _descend(optimizer, learner.batch_loss(next(iter(loader)))), 3)
+    note = _against_fp32(learner) if is_native else "no native bf16, so both sides run in fp32"
 
-    def descend(optimizer: torch.optim.Optimizer, loss: Tensor) -> None:
-        optimizer.zero_grad()
-        loss.backward()
-        optimizer.step()
+    def plain_seconds(read: Callable[[], np.ndarray], layout: torch.memory_format, bf16: bool, repeats: int) -> float:
+        plain = PlainModel(layout)
+        optimizer = torch.optim.Adam(plain.parameters(), 1e-4, fused=True)
 
-    def peer() -> None:
-        pixels = torch.from_numpy(
-            np.stack([cv2.imread(str(setup.folder / f"frame{index}.png")) for index in range(21)])
-        )
-        descend(optimizers[0], plain.loss(plain.features(pixels.unflatten(0, (3, 7))), learner.course.scores))
+        def step() -> None:
+            with torch.autocast("cpu", torch.bfloat16, enabled=bf16):
+                features = plain.features(torch.from_numpy(read()).unflatten(0, (3, 7)))
+            _descend(optimizer, plain.loss(features.float(), learner.course.scores))
 
-    ours_s, peer_s = (
-        timed(lambda: descend(optimizers[1], learner.batch_loss(next(iter(loader)))), 2)[0],
-        timed(peer, 2)[0],
-    )
-    is_native = uses_bf16("auto", CPU)
-    note = (
-        _against_fp32(learner)
-        if is_native
-        else "no native bf16, so this is our fp32 path and the target does not apply"
-    )
-    yield Row("paper-training-step", ours_s, peer_s, 4 if is_native else None, note)
+        return timed(step, repeats)[0]
+
+    layouts = {"channels-last": torch.channels_last, "planar": torch.contiguous_format}
+    times = {name: plain_seconds(lambda: frames, layout, is_native, 3) for name, layout in layouts.items()}
+    each = ", ".join(f"{name} {seconds:.1f} s" for name, seconds in times.items())
+    yield Row("fine-tuning-step", ours_s, min(times.values()), 1.3, f"{each}; {note}")
+    if is_native:
+        files = [str(setup.folder / f"frame{index}.png") for index in range(len(frames))]
+        list(map(cv2.imwrite, files, frames))
+        recipe_s = plain_seconds(lambda: np.stack(list(map(cv2.imread, files))), torch.contiguous_format, False, 2)
+        yield Row("fine-tuning-step-against-the-fp32-recipe", ours_s, recipe_s, 4, note)
 
 
 class TrunkEveryStep(Clips):
@@ -191,9 +198,7 @@ def _plain_asal(plain: PlainModel, clips: Clips, scores: Tensor, epochs: int) ->
                     loss = loss + plain.loss(
                         mixing.softmax(1) @ plain.features(clips.take(old)[:, ::3, 0].cuda()), scores[old]
                     )
-                optimizer.zero_grad()
-                loss.backward()
-                optimizer.step()
+                _descend(optimizer, loss)
         memory += list(session[:10])
     torch.cuda.synchronize()
 
