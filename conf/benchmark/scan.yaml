@@ -12,6 +12,7 @@ settings:
   options.rewards.task: 1000
 demo:
   views: {width: 256, viewport: 56}
+  encoder.pooling: stages # these views are smaller than the windows that `fidelity` judges
 paper: # RL-ScanIQA's own settings, in place of conf/profile/paper.yaml
   views: {width: 1024, viewport: 224}
   encoder: {names: [vit_small_patch14_dinov2.lvd142m], pooling: stages}

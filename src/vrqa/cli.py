@@ -2,6 +2,7 @@
 
 import argparse
 import atexit
+import gc
 import io
 import math
 import os
@@ -54,8 +55,19 @@ def _show(run: Any) -> None:
     print(f"\nResults are in {run.folder}\nIts tables.md has all tables; `vrqa table` makes one for a paper.")
 
 
+@contextmanager
+def _importing() -> Iterator[None]:
+    """Modules are no garbage, and looking for it among them takes a fifth of their import."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
 def _benchmark(args: argparse.Namespace) -> None:
-    from vrqa.experiment.benchmark import read_study, run_ablations, run_benchmark
+    with _importing():
+        from vrqa.experiment.benchmark import read_study, run_ablations, run_benchmark
 
     if args.name != "ablations":
         return _show(run_benchmark(args.name, _flags(args), read_study(args.config) if args.config else None))
@@ -355,4 +367,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         with suppress(OSError):  # Ctrl-C also ends the other end of a pipe
             sys.stdout.flush()
         os._exit(status)
+    if argv is None:
+        gc.freeze()  # or Python searches all that was imported for garbage as it exits
     return status

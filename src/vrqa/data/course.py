@@ -71,8 +71,7 @@ class Course:
     def _fit_scale(self, name: str, labels: pd.Series, lower_is_better: bool) -> Scale:
         if labels.nunique() < 2:
             raise VrqaError(f"the training scores of {name} are all the same with {self.repeat}")
-        worst, best = sorted((labels.min(), labels.max()), reverse=lower_is_better)
-        return Scale(worst=worst, best=best)
+        return Scale.spanning(labels, lower_is_better)
 
     @cached_property
     def scale(self) -> Scale:

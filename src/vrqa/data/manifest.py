@@ -70,6 +70,10 @@ class Dataset:
     def is_flat(self) -> bool:
         return bool((self.items["projection"] == "flat").all())
 
+    @property
+    def has_pictures_only(self) -> bool:
+        return not any(one.duration for one in self.files)
+
     def directed(self, lower_is_better: bool | None) -> "Dataset":
         """With the user's word on the direction, which outranks a column's name."""
         if lower_is_better is None or lower_is_better == self.lower_is_better:

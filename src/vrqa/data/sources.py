@@ -5,8 +5,6 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from vrqa.data.inspection import Inspection, remembered, signatures_of
 from vrqa.data.signatures import same_scenes
@@ -26,8 +24,11 @@ def joined_sources(items: pd.DataFrame, files: Sequence[Inspection]) -> pd.Serie
     key = hashlib.sha256(signatures.tobytes() + groups.tobytes()).hexdigest()
     pairs = remembered("scenes", key, lambda: same_scenes(signatures, groups))
     links = np.concatenate([by_bytes, groups[np.array(pairs, int).reshape(-1, 2)]])
-    _, joined = connected_components(coo_array((np.ones(len(links)), links.T), (len(names),) * 2), directed=False)
+    if (links[:, 0] == links[:, 1]).all():
+        return items["source"].astype(str)
+    from scipy.sparse import coo_array, csgraph  # which is slow to import, and most datasets join nothing
 
+    _, joined = csgraph.connected_components(coo_array((np.ones(len(links)), links.T), (len(names),) * 2), False)
     order = np.argsort(names.isin(items["path"]), kind="stable")
     name_of = pd.Series(names[order]).groupby(joined[order]).first()
     return pd.Series(name_of.to_numpy()[joined[listed]], items.index, dtype=str)

@@ -12,7 +12,6 @@ from vrqa.experiment.folder import claim, collect, encoder_weights, stored_recor
 from vrqa.experiment.plan import Plan, make_plan
 from vrqa.experiment.tracking import log_tables, needs_logging, under_agent
 from vrqa.experiment.workers import workers_warming_up
-from vrqa.media.files import is_picture
 from vrqa.progress import cores, progress
 from vrqa.report.results import check_request, write_results
 from vrqa.runs import Run, is_finished, job_folder
@@ -32,8 +31,6 @@ def run_benchmark(benchmark: str, flags: Mapping[str, Any] | None = None, study:
     plan = with_precision(plan, record["settings"]["precision"] if record else _precision_here(plan))
     check_request(plan.dataset.items, plan.launch)
     repeats = plan.repeats(plan.launch.seeds)
-    for repeat in repeats:
-        plan.check_split(repeat)
     cells = [
         (method, repeat, job_folder(plan.out, method.name, repeat)) for method in plan.methods for repeat in repeats
     ]
@@ -42,6 +39,8 @@ def run_benchmark(benchmark: str, flags: Mapping[str, Any] | None = None, study:
             "a sweep's agent runs one job at a time; give one method and --seeds=1, without folds or orders"
         )
     pending = [(method, repeat) for method, repeat, job in cells if not is_finished(job) or needs_logging(plan, job)]
+    for repeat in dict.fromkeys(repeat for _, repeat in pending):
+        plan.check_split(repeat)
     if not pending or record:
         claim(plan, encoder_weights(method for method, _ in pending))
     if pending:
@@ -95,11 +94,11 @@ def run_ablations(names: Sequence[str] | None, flags: Mapping[str, Any]) -> Iter
     """Run studies, each into a folder of its own. Without names: all that suit the data."""
     studies = {Path(name).stem: read_study(name) for name in names or sorted(map(str, CONF.glob("ablations/*.yaml")))}
     if not names and "data" in flags:
-        items = load_dataset(flags["data"]).items
+        dataset = load_dataset(flags["data"])
         suited = {
             "jt": True,
-            "cl": (items["category"] != "").all(),
-            "scan": items["file"].map(is_picture).all() and (items["projection"] != "flat").all(),
+            "cl": (dataset.items["category"] != "").all(),
+            "scan": dataset.has_pictures_only and (dataset.items["projection"] != "flat").all(),
         }
         studies = {name: study for name, study in studies.items() if suited[str(study.benchmark)]}
     for name, study in studies.items():

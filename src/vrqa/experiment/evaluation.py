@@ -44,8 +44,8 @@ def _model_predictions(scorer: "Scorer", dataset: Dataset, chosen: pd.DataFrame)
     for part in dataset.parts or [dataset]:
         rows = (chosen["dataset"] == part.name).to_numpy() if dataset.parts else slice(None)
         if part.name in known:  # a model of several datasets knows the units of each
-            worst, best = sorted(known[part.name], reverse=part.lower_is_better)
-            scores[rows] = Scale(worst=worst, best=best).from_training(scale.to_training(scores[rows]))
+            own = Scale.spanning(known[part.name], part.lower_is_better)
+            scores[rows] = own.from_training(scale.to_training(scores[rows]))
         elif (scale.unit < 0) != part.lower_is_better:
             scores[rows] = scale.worst + scale.best - scores[rows]
     return scores

@@ -37,8 +37,7 @@ def _rating_scale(dataset: Dataset, given: tuple[float, float] | None, own: Scal
     if given and dataset.scale and sorted(given) != sorted(dataset.scale):
         raise VrqaError("the manifest's columns give the scale already; leave out --scale")
     mos, given = dataset.items["mos"], dataset.scale or given
-    ends = sorted(given or (), reverse=dataset.lower_is_better)
-    scale = Scale(worst=ends[0], best=ends[1]) if ends else own
+    scale = Scale.spanning(given, dataset.lower_is_better) if given else own
     mapped = scale.to_training(mos.to_numpy()) if scale.unit else np.zeros(1)
     fits = abs(mapped - 3).max() <= 2 + OVERSHOOT
     if not fits or (not given and (np.ptp(mapped) < LEAST_SPAN or dataset.lower_is_better != (own.unit < 0))):

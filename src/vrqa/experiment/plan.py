@@ -16,7 +16,6 @@ from vrqa.data.pretrained_scenes import is_pretrained, marked, refuse_pretrained
 from vrqa.data.provenance import has_seen, training_record
 from vrqa.data.splits import Session, split_by, union
 from vrqa.data.streams import continual_sessions, implied_settings, joint_session, session_orders
-from vrqa.media.files import is_picture
 from vrqa.models.specs import EncoderSpec
 from vrqa.settings.layers import Layers, Method
 from vrqa.settings.schema import Launch, Repeat, Settings, Study
@@ -113,8 +112,8 @@ def make_plan(benchmark: str, flags: Mapping[str, Any], study: Study | None = No
     dataset = load_dataset(asked.data, asked.labels, asked.lower_is_better)
     cross = named_apart([load_dataset(data) for data in asked.cross], asked.cross)
     layers.suit(implied_settings(dataset))
-    rows, has_pictures_only = layers.add_base(rows) if with_base else rows, dataset.items["file"].map(is_picture).all()
-    methods = [layers.method(name, row, bool(has_pictures_only)) for name, row in rows.items()]
+    rows = layers.add_base(rows) if with_base else rows
+    methods = [layers.method(name, row, dataset.has_pictures_only) for name, row in rows.items()]
     fingerprints = [data.fingerprint() for data in (dataset, *cross)]
     settings = layers.shared()
     dataset = marked(dataset, settings.encoder)

@@ -2,12 +2,11 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from vrqa.models.estimates import ESTIMATES
-from vrqa.models.layers import convolution, local_contrast
+from vrqa.models.layers import convolution, with_local_contrast
 from vrqa.models.trunks import Trunk, load_shipped
 
 CONTENT_NETWORK = "tf_efficientnet_b0.ns_jft_in1k"
@@ -30,9 +29,7 @@ class DistortionBranch(nn.Module):
         self.estimate = nn.Conv2d(64, len(ESTIMATES), 1)
 
     def forward(self, pictures: Tensor) -> list[Tensor]:
-        detail, contrast = local_contrast(pictures)
-        planes = torch.cat([pictures, detail / contrast, contrast.log() + 2], dim=1)
-        fine = self.fine(planes.contiguous(memory_format=torch.channels_last))
+        fine = self.fine(with_local_contrast(pictures)[0])
         middle = self.middle(fine)
         coarse = self.coarse(middle)
         window = [min(WINDOW // CELL, side) for side in coarse.shape[2:]]

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from vrqa.models.layers import convolution, local_contrast
+from vrqa.models.layers import convolution, with_local_contrast
 from vrqa.models.trunks import STAGES, Trunk, load_shipped
 
 WINDOW, STEP = 96, 32  # pixels
@@ -36,9 +36,8 @@ class FidelityTrunk(Trunk):
 
     def _stages(self, pictures: Tensor) -> tuple[list[Tensor], Tensor]:
         """Three stages and the estimates, and the local contrast."""
-        detail, contrast = local_contrast(pictures)
-        planes = torch.cat([pictures, detail / contrast, contrast.log() + 2], dim=1)
-        fine = self.fine(planes.contiguous(memory_format=torch.channels_last))
+        planes, contrast = with_local_contrast(pictures)
+        fine = self.fine(planes)
         coarse = self.coarse(fine)
         summary = self.summary(F.avg_pool2d(self.spread(coarse), *_windows(coarse)))
         return [fine, coarse, summary, self.estimate(summary)], contrast

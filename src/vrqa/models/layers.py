@@ -1,5 +1,6 @@
 """What our own small trunks are made of."""
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -22,8 +23,10 @@ def _local_mean(values: Tensor) -> Tensor:
     return padded / 25
 
 
-def local_contrast(pictures: Tensor) -> tuple[Tensor, Tensor]:
-    """The grey level less its neighbourhood's, and the size of that in the neighbourhood."""
+def with_local_contrast(pictures: Tensor) -> tuple[Tensor, Tensor]:
+    """Five planes: the colours, the normalised detail and the logarithm of its contrast. And that contrast itself."""
     grey = pictures.contiguous().mean(1, keepdim=True)
     detail = grey - _local_mean(grey)
-    return detail, _local_mean(detail.abs()) + QUIET
+    contrast = _local_mean(detail.abs()) + QUIET
+    planes = torch.cat([pictures, detail / contrast, contrast.log() + 2], dim=1)
+    return planes.contiguous(memory_format=torch.channels_last), contrast

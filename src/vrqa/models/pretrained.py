@@ -120,8 +120,8 @@ def check_timm_name(name: str) -> None:
 
     if name not in timm.list_pretrained(name) + timm.list_models(name, pretrained=False):
         raise VrqaError(
-            f"{name!r} is not a timm model name such as resnet18.tv_in1k, nor `compact`, `fidelity`, `filters`, `niqe` "
-            "or an import path such as my_module.Net"
+            f"{name!r} is not a timm model name such as resnet18.tv_in1k, nor `compact`, `fidelity`, `exposure`, "
+            "`filters`, `niqe` or an import path such as my_module.Net"
         )
 
 

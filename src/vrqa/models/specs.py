@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
@@ -157,6 +158,11 @@ class Scale(Spec):
 
     worst: float = 1.0
     best: float = 5.0
+
+    @classmethod
+    def spanning(cls, labels: Collection[float], lower_is_better: bool) -> Self:
+        worst, best = sorted((min(labels), max(labels)), reverse=lower_is_better)
+        return cls(worst=worst, best=best)
 
     @property
     def unit(self) -> float:

@@ -28,7 +28,7 @@ def plcc(prediction: ArrayLike, mos: ArrayLike) -> float:
 
 
 def ranks(values: ArrayLike) -> np.ndarray:
-    """Tied values share their mean rank."""
+    """Tied values share their mean rank. Importing SciPy's would take as long as printing a finished run does."""
     given = np.asarray(values, float)
     ordered = np.sort(given)
     shared = (np.searchsorted(ordered, given, "left") + np.searchsorted(ordered, given, "right") + 1) / 2

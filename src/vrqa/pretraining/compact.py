@@ -16,13 +16,12 @@ from vrqa.metrics import SRCC
 from vrqa.models.checkpoint_files import write_tensors
 from vrqa.models.compact import CONTENT_NETWORK, CompactTrunk, DistortionBranch
 from vrqa.models.estimates import ESTIMATES
-from vrqa.models.hardware import pick_device, uses_bf16
 from vrqa.models.trunks import TimmTrunk, Trunk
 from vrqa.pretraining.command import run_command
 from vrqa.pretraining.patches import labelled_windows
 from vrqa.pretraining.places import panoramas_for
-from vrqa.pretraining.trainer import one_cycle, quiet_trainer
-from vrqa.progress import announce, progress, threaded
+from vrqa.pretraining.trainer import fit_trunk, one_cycle
+from vrqa.progress import progress, threaded
 from vrqa.storage import write_json
 
 BATCH, PEAK_RATE, DECAY = 64, 3e-3, 0.05
@@ -55,10 +54,6 @@ class DistortionLearner(pl.LightningModule):
         self.srcc.update(logits[:, 0], batch[1][:, 0])
         self.log_dict({"val/loss": self._loss(logits, batch[1]), "val/srcc": self.srcc})
 
-    def on_train_epoch_end(self) -> None:
-        figures = ", ".join(f"{name} {value:.4f}" for name, value in self.trainer.callback_metrics.items())
-        announce(f"Epoch {self.current_epoch + 1}: {figures}")
-
     def configure_optimizers(self) -> Any:
         return one_cycle(self, PEAK_RATE, DECAY)
 
@@ -70,10 +65,8 @@ def gather(panoramas: list[Path], patches: int) -> TensorDataset:
 
 def train_branch(training: TensorDataset, validation: TensorDataset, epochs: int) -> DistortionBranch:
     pl.seed_everything(0, verbose=False)
-    learner, device = DistortionLearner(), pick_device()
-    precision = "bf16-mixed" if uses_bf16("auto", device) else "32-true"
-    trainer = quiet_trainer(device.type, precision=precision, max_epochs=epochs)
-    trainer.fit(learner, DataLoader(training, BATCH, shuffle=True, drop_last=True), DataLoader(validation, BATCH))
+    learner, batches = DistortionLearner(), DataLoader(training, BATCH, shuffle=True, drop_last=True)
+    fit_trunk(learner, batches, DataLoader(validation, BATCH), epochs)
     return learner.branch
 
 

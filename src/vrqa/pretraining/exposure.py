@@ -15,11 +15,10 @@ from vrqa.data.datasets import load_dataset
 from vrqa.media.files import open_media
 from vrqa.models.checkpoint_files import write_tensors
 from vrqa.models.exposure import ROWS, ExposureTrunk, tone_planes
-from vrqa.models.hardware import pick_device, uses_bf16
 from vrqa.pretraining.command import run_command
 from vrqa.pretraining.places import panoramas_for
-from vrqa.pretraining.trainer import one_cycle, quiet_trainer
-from vrqa.progress import announce, progress, threaded
+from vrqa.pretraining.trainer import fit_trunk, one_cycle
+from vrqa.progress import progress, threaded
 from vrqa.sphere.geometry import GRID_FOV_DEG, erp_rays, viewport_rays
 from vrqa.sphere.sampling import resize, viewports
 from vrqa.storage import stable_seed
@@ -101,9 +100,6 @@ class ExposureLearner(pl.LightningModule):
     def validation_step(self, batch: list[Tensor]) -> None:
         self.log("val/loss", self.training_step(batch))
 
-    def on_train_epoch_end(self) -> None:
-        announce(f"Epoch {self.current_epoch + 1}: val/loss {self.trainer.callback_metrics['val/loss']:.4f}")
-
     def configure_optimizers(self) -> Any:
         return one_cycle(self, PEAK_RATE, DECAY)
 
@@ -120,10 +116,8 @@ def build(panoramas: Path, live: Path, out: Path, views: int, epochs: int) -> No
     pl.seed_everything(0, verbose=False)
     training = gather(panoramas_for("train", panoramas), list(map(Path, load_dataset(live).items["file"])), views)
     validation = gather(panoramas_for("val", panoramas), [], views // 2)
-    learner, device = ExposureLearner(), pick_device()
-    precision = "bf16-mixed" if uses_bf16("auto", device) else "32-true"
-    trainer = quiet_trainer(device.type, precision=precision, max_epochs=epochs)
-    trainer.fit(learner, DataLoader(training, BATCH, shuffle=True), DataLoader(validation, BATCH))
+    learner = ExposureLearner()
+    fit_trunk(learner, DataLoader(training, BATCH, shuffle=True), DataLoader(validation, BATCH), epochs)
     write_tensors(out, learner.trunk.state_dict())
 
 

@@ -106,8 +106,7 @@ def _analyse_method(run: Run, method: str, folder: Path, plugins: Sequence[str])
         if list(model.parameters()):
             training, scale = items_of("train", len(run.items)), spec.scale
             if len(run.datasets) > 1:  # the model's scale is plain 1–5, onto which each dataset's labels were mapped
-                worst, best = sorted(training["mos"].agg(["min", "max"]), reverse=run.datasets[0]["lower_is_better"])
-                scale = Scale(worst=worst, best=best)
+                scale = Scale.spanning(training["mos"], run.datasets[0]["lower_is_better"])
             training = training.head(MAX_ITEMS if spec.encoder.frozen else 24)
             scores = torch.tensor(scale.to_training(training["mos"].to_numpy()), dtype=torch.float32, device=device)
             losses = flatness(model, _in_batches(clips, training), scores, Loss.checked(settings["loss"]))

@@ -62,6 +62,16 @@ def _encoder(spec: ViewportModelSpec, device: str, precision: str) -> "Encoder |
     return encoder
 
 
+def _all_defects(inspection: Inspection, verdicts: list[Verdict]) -> list[Defect]:
+    """Those that the pass found, with those that the network's verdicts show, if it gave any."""
+    media, duration, poor = inspection.media, inspection.duration, list[Defect]()
+    if verdicts := [one for one in verdicts if not inspection.is_fading(one.time)] or verdicts:
+        poor += poor_moments(verdicts, inspection.changes, duration) if duration else ()
+        has_regions = not media.layout.is_flat and media.width >= LEAST_WIDTH_FOR_REGIONS
+        poor += poor_regions(verdicts, duration) if has_regions else ()
+    return joined(renamed(one, verdicts) for one in inspection.finish(poor))
+
+
 class ViewportPredictor:
     """A score of each undistorted view; a file's score is the mean over its views, or what its defects allow."""
 
@@ -105,17 +115,12 @@ class ViewportPredictor:
                 worst_frame = moment.frame
         for _, index, pixels in pictures:
             views[index] = replace(views[index], pixels=pixels.copy())
-        poor = list[Defect]()
         if inspection and self.spec.gate:
             regular = [one for one in regular if not inspection.is_fading(one[0])] or regular
-            verdicts = [one for one in verdicts if not inspection.is_fading(one.time)] or verdicts
-            poor += poor_moments(verdicts, inspection.changes, duration) if duration else ()
-            has_regions = not media.layout.is_flat and media.width >= LEAST_WIDTH_FOR_REGIONS
-            poor += poor_regions(verdicts, duration) if has_regions else ()
         _, sums, counts = zip(*regular, strict=True)
         features = np.sum(sums, axis=0) / sum(counts)
         mean, std = (part.item() for part in self.posterior(features[None]))
-        defects = joined(renamed(one, verdicts) for one in inspection.finish(poor)) if inspection else []
+        defects = _all_defects(inspection, verdicts) if inspection else []
         # How much a photograph's faults matter is what the network learned from people.
         is_photograph = media.layout.is_flat and not media.duration
         heeded = [one for one in defects if self.spec.gate and (one.severity > RUINOUS or not is_photograph)]

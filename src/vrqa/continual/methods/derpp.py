@@ -25,8 +25,9 @@ class DERpp(Learner):
 
     def remember_base(self) -> None:
         for items in self.in_batches(self.session.train):
-            predictions = self.predict(items)[0]
-            self.memory.offer(clips=self.clips_of(items), scores=self.scores_of(items), predictions=predictions)
+            clips = self.clips_of(items)
+            predictions = self.model.head(self.features(clips))[0]
+            self.memory.offer(clips=clips, scores=self.scores_of(items), predictions=predictions)
 
     def extra_loss(self, batch: Batch) -> Tensor | float:
         loss: Tensor | float = 0.0

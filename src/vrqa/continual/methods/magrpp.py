@@ -32,13 +32,8 @@ class MAGRpp(MAGR):
         backbone_lr: float = Field(default=1.0, gt=0)
         distillation: float = Field(default=1.0, ge=0)
 
-    @property
-    def has_phases(self) -> bool:
-        """An online session passes once, and so has all terms in every step."""
-        return bool(self.session_index) and not self.is_online
-
     def phases(self) -> list[Phase]:
-        if not self.has_phases:
+        if not self.session_index or self.is_online:  # an online session passes once, with all terms in every step
             return super().phases()
         return [Phase("backbone", self.options.backbone_lr), Phase("projector", 0), Phase("head", 0)]
 
