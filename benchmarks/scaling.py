@@ -17,6 +17,7 @@ from PIL import Image
 from benchmarks.speed.timing import clip
 from vrqa.media.distortions import noise
 from vrqa.sheets import write_csv
+from vrqa.synth.demo import write_scenes
 from vrqa.synth.scenes import STYLES, render_scene
 
 ITEMS_PER_SOURCE = 4
@@ -51,6 +52,10 @@ def dataset_commands(folder: Path, items: int) -> Iterator[tuple[str, list[objec
     model = "jt/runs/asal/seed-0"
     yield "benchmark jt", ["benchmark", "jt", "--data=.", "--out=jt", "--methods=asal,ridge", *SMALL]
     yield "benchmark cl", ["benchmark", "cl", "--data=.", "--out=cl", "--methods=asal,ridge", *SMALL]
+    scanning = ["--methods=rl-scaniqa", "--views.viewport=28", "--training.epochs=1"]
+    yield "benchmark scan", ["benchmark", "scan", "--data=.", "--out=scan", *SMALL, *scanning]
+    yield "sweep", ["sweep", "lambda", "--data=.", "--out=sweep", *SMALL]
+    yield "table", ["table", "jt", "cl", "--by=category"]
     yield "compare", ["compare", "cl"]
     yield "evaluate", ["evaluate", model, "--data=."]
     yield "report", ["report", "cl"]
@@ -60,21 +65,27 @@ def dataset_commands(folder: Path, items: int) -> Iterator[tuple[str, list[objec
 
 
 def video_commands(folder: Path, seconds: int) -> Iterator[tuple[str, list[object]]]:
-    """The speed benchmark's 15 s of 4K, repeated without encoding it again."""
+    """The speed benchmark's 20 s of 4K, repeated without encoding it again."""
     with av.open(folder / "long.mp4", "w") as target:
-        for repeat in range(seconds // 15):
-            with av.open(clip(args.out / "media", 3840)) as source:
+        for repeat in range(seconds // 20):
+            with av.open(clip(args.out.resolve() / "media", 3840)) as source:
                 stream = source.streams.video[0]
                 copy = target.streams.video[0] if repeat else target.add_stream_from_template(stream)
                 for packet in source.demux(stream):
                     if packet.size:
-                        shift = round(15 * repeat / stream.time_base)
+                        shift = round(20 * repeat / stream.time_base)
                         packet.pts, packet.dts, packet.stream = packet.pts + shift, packet.dts + shift, copy
                         target.mux(packet)
     yield "score 4K video", ["score", "long.mp4", "--report=long.html"]
 
 
-GROUPS = {"items": (dataset_commands, 2000), "seconds": (video_commands, 60)}
+def synth_commands(folder: Path, panoramas: int) -> Iterator[tuple[str, list[object]]]:
+    write_scenes(folder / "scenes", panoramas // len(STYLES), 512)
+    for kind in ("video", "local"):
+        yield f"synth {kind}", ["synth", "scenes", kind, f"--kind={kind}", "--width=256", "--files_per_panorama=2"]
+
+
+GROUPS = {"items": (dataset_commands, 2000), "seconds": (video_commands, 60), "panoramas": (synth_commands, 60)}
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("out", type=Path)

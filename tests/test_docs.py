@@ -117,6 +117,7 @@ def test_the_examples_run(page, workspace, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(workspace)
     monkeypatch.setattr(sys, "path", sys.path[:])
     names = {"frames": render_scene("City", 0, 256)[None]}
+    assert blocks(page), "every page has an example"
     for number, (language, code) in enumerate(blocks(page)):
         if language == "python":
             exec(code, names)
