@@ -21,7 +21,7 @@ from vrqa.experiment.benchmark import run_benchmark
 from vrqa.experiment.plan import make_plan
 from vrqa.settings.layers import Layers
 from vrqa.settings.schema import Launch, Settings, Study
-from vrqa.spec import flatten
+from vrqa.spec import flatten, parse_flags
 from vrqa.synth.scenes import render_scene
 from vrqa.training.learners import learner_class
 
@@ -152,3 +152,14 @@ def test_the_settings_page_gives_every_option_with_its_default(benchmark):
         )
         for option, value in flatten(learner_class(settings).Options.build(settings.options).plain()).items():
             assert f"`{option}` {str(value).lower().removesuffix('.0')}" in said
+
+
+def test_choices_that_flags_and_yaml_have_their_own_words_for_can_be_typed():
+    layers = Layers(
+        "scan", parse_flags(["--head.scan.reference=none", "--views.augment=None"]) | yaml.safe_load("wandb: off")
+    )
+    assert (layers.shared().head.scan.reference, layers.shared().views.augment, layers.launch.wandb) == (
+        "none",
+        "none",
+        "off",
+    )

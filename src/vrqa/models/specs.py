@@ -47,6 +47,9 @@ def _ours_or_imported(ours: tuple[str, ...], example: str) -> AfterValidator:
     return AfterValidator(check)
 
 
+NONE_AS_A_CHOICE = BeforeValidator(lambda value: "none" if value is None else value)  # the flag `=none` gives None
+
+
 class TrunkSpec(NamedTuple):
     name: str
     zoom: float
@@ -68,7 +71,7 @@ class ViewSpec(Spec):
     viewport: int = Field(default=224, ge=28, le=1024)
     flat: int = Field(default=448, ge=32, le=4096)
     frames: int = Field(default=7, ge=1, le=256)
-    augment: Literal["none", "weak", "mild", "strong"] = "none"
+    augment: Annotated[Literal["none", "weak", "mild", "strong"], NONE_AS_A_CHOICE] = "none"
 
 
 class EncoderSpec(Spec):
@@ -116,7 +119,8 @@ class ScanSpec(Spec):
     revisit: bool = True
     width: int = Field(default=128, ge=4)
     dropout: float = Field(default=0.2, ge=0, lt=1)
-    reference: Literal["none", "bands", "glances", "zigzag"] = "none"  # what the assessor compares a viewport with
+    # What the assessor compares a viewport with.
+    reference: Annotated[Literal["none", "bands", "glances", "zigzag"], NONE_AS_A_CHOICE] = "none"
     surround: float = Field(default=0, ge=0, le=90)  # degrees over which a viewport's features are averaged
     recurrent: int = Field(default=0, ge=0, le=8)  # GRU layers that the assessor runs along a path
 

@@ -105,7 +105,8 @@ class Launch(Spec):
     device: Literal["auto", "cpu", "cuda"] = "auto"
     ranks: int = Field(default=1, ge=1)
     slurm: dict[str, Any] | None = None
-    wandb: Literal["off", "offline", "online"] = "off"
+    # YAML reads a bare `off` as false.
+    wandb: Annotated[Literal["off", "offline", "online"], BeforeValidator(lambda value: value or "off")] = "off"
     loggers: Components = Field(default=[])
     aggregate: Literal["mean", "median"] = "mean"  # over repeats, in tables
     by: Names = Field(default=[])  # manifest columns to break the tables down by
