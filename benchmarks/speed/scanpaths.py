@@ -88,7 +88,7 @@ def glance_rows(setup: Setup) -> Iterator[Row]:
         model, packed = _model(settings.encoder, panorama, **settings.head.scan.plain())
         save_model(setup.folder / name, model.eval())
         scorer = Scorer(setup.folder / name, device="cpu")
-        taken, rated = timed(lambda scorer=scorer: scorer.assess_source(panorama, "equirectangular", "mono"), 9)
+        taken, rated = timed(lambda scorer=scorer: scorer.assess_source(panorama, "equirectangular", "mono"), 25)
         seconds.append(taken)
         notes.append(check_close(rated[0].score, model(torch.from_numpy(packed)[None])[0].item(), 0.01, "scores"))
     yield Row("glance-against-32-once", *seconds, 2.5, notes[0])

@@ -35,6 +35,7 @@ from vrqa.storage import cache_root
 CPU = torch.device("cpu")
 MEAN, STD = torch.tensor([0.485, 0.456, 0.406]), torch.tensor([0.229, 0.224, 0.225])
 PAPER = Settings.build(read_yaml(find_conf("profile", "paper")))
+STEPS = 5  # the heap grows in the first three
 GPU_EPOCHS = 3  # so that `make check-gpu` ends within minutes
 
 
@@ -91,7 +92,7 @@ def fine_tuning_rows(setup: Setup) -> Iterator[Row]:
     learner, is_native = _learner(Learner, PAPER, clips, 1, 3).train(), uses_bf16("auto", CPU)
     optimizer = learner.configure_optimizers()["optimizer"]
     loader = SessionDataModule(learner.course, learner.session).train_dataloader()
-    ours_s, _ = timed(lambda: _descend(optimizer, learner.batch_loss(next(iter(loader)))), 3)
+    ours_s, _ = timed(lambda: _descend(optimizer, learner.batch_loss(next(iter(loader)))), STEPS)
     note = _against_fp32(learner) if is_native else "no native bf16, so both sides run in fp32"
 
     def plain_seconds(read: Callable[[], np.ndarray], layout: torch.memory_format, bf16: bool, repeats: int) -> float:
@@ -106,7 +107,7 @@ def fine_tuning_rows(setup: Setup) -> Iterator[Row]:
         return timed(step, repeats)[0]
 
     layouts = {"channels-last": torch.channels_last, "planar": torch.contiguous_format}
-    times = {name: plain_seconds(lambda: frames, layout, is_native, 3) for name, layout in layouts.items()}
+    times = {name: plain_seconds(lambda: frames, layout, is_native, STEPS) for name, layout in layouts.items()}
     each = ", ".join(f"{name} {seconds:.1f} s" for name, seconds in times.items())
     yield Row("fine-tuning-step", ours_s, min(times.values()), 1.3, f"{each}; {note}")
     if is_native:

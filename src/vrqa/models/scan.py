@@ -86,7 +86,8 @@ class ScanHead(Head):
         return self.trace(features)
 
     def _needed_for(self, packed: Tensor) -> Tensor:
-        return self.needed(self.trace(packed).paths, packed.shape[1])
+        features = ViewportFeatures.unpack(packed)
+        return self.needed(self.choose(features, self.assessor.project(features)), packed.shape[1])
 
     def encode(self, encoder: FrameEncoder, pixels: np.ndarray) -> Tensor:
         """Each viewport is encoded once, and only if the viewing rule needs it."""
