@@ -27,7 +27,7 @@ rows:
     tune: {<<: *shared, options.gamma: [0.5, 0.2]}
   derpp:
     settings: {learner: vrqa.continual.methods.derpp.DERpp}
-    small: {options.alpha: 0.1}
+    small: {<<: *slow, options.alpha: 0.1}
     tune: {<<: *shared, options.alpha: [1, 0.1]}
   topic:
     settings: {learner: vrqa.continual.methods.topic.TOPIC}

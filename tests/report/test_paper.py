@@ -163,3 +163,10 @@ def test_latex_compiles_and_fits_the_page(stream, folded, tmp_path):
     (tmp_path / "paper.tex").write_text(preamble + "\n" + body + r"\end{document}", encoding="utf-8")
     log = subprocess.run(["pdflatex", "-halt-on-error", "paper.tex"], cwd=tmp_path, capture_output=True, text=True)
     assert log.returncode == 0 and "Overfull" not in log.stdout, log.stdout[-2000:]
+
+
+def test_the_note_counts_the_seeds_of_the_rows_that_are_shown(tmp_path):
+    summary = made_run(tmp_path, "jt").summary
+    write_csv(tmp_path / "summary.csv", summary.query("method != 'ridge' or seed == 0"))
+    for methods, said in (("asal", "over 3 seeds."), ("ridge", "One seed."), ("asal ridge", "over 1–3 seeds.")):
+        assert paper_table([Run(tmp_path)], methods=methods.split()).notes[0].endswith(said)

@@ -1,6 +1,6 @@
 """A run folder's tables."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -33,15 +33,16 @@ def direction(lower_is_better: bool) -> str:
     return f"{'Lower' if lower_is_better else 'Higher'} scores are better."
 
 
-def _repeats(run: Run, aggregate: str, spread: bool) -> str:
+def _repeats(run: Run, methods: Collection[str], aggregate: str, spread: bool) -> str:
     counts = run.summary.groupby("method")[REPEAT].nunique()
+    counts = counts[counts.index.isin(methods)] if counts.index.isin(methods).any() else counts
     parts = [f"{_count(counts[name])} {name}s" for name in REPEAT if counts[name].max() > 1]
     centre = aggregate.capitalize() + " ± standard deviation" * spread
     return f"{centre} over {' × '.join(parts)}." if parts else "One seed."
 
 
-def provenance(run: Run, aggregate: str, spread: bool) -> str:
-    """What every table must say about its data."""
+def provenance(run: Run, methods: Collection[str], aggregate: str, spread: bool) -> str:
+    """What every table must say about its data, and about the repeats of the `methods` that it shows."""
     data, settings = run.record["datasets"][0], run.record["settings"]
     tests = run.splits[run.splits["role"] == "test"].groupby(REPEAT)
     sets = [
@@ -58,7 +59,7 @@ def provenance(run: Run, aggregate: str, spread: bool) -> str:
         f"{share(leaked_share(run.splits))} {leak}. Profile: {settings['profile']}"
         f"{', tuned on validation items' if settings['tune'] else ''}"
         f"{', online (one pass a session)' if settings['stream'].get('online') else ''}. "
-        f"{_repeats(run, aggregate, spread)}"
+        f"{_repeats(run, methods, aggregate, spread)}"
     )
 
 
@@ -74,8 +75,10 @@ def annotated(
     rows = {row: table.names.get(row, row) for row in table.cells.index}
     said, adapted = {}, frozenset[str]()
     for name, run in runs.items():
-        models, marked = model_notes(run, rows, f"{name}/" if are_rows_prefixed else "")
-        said[name], adapted = [provenance(run, aggregate or run.aggregate, spread), *models], adapted | marked
+        prefix = f"{name}/" if are_rows_prefixed else ""
+        models, marked = model_notes(run, rows, prefix)
+        about = provenance(run, [str(row).removeprefix(prefix) for row in rows], aggregate or run.aggregate, spread)
+        said[name], adapted = [about, *models], adapted | marked
     notes = [
         note
         if all(note in other for other in said.values())
