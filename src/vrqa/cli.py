@@ -57,7 +57,7 @@ def _show(run: Any) -> None:
 
 @contextmanager
 def _importing() -> Iterator[None]:
-    """Modules are no garbage, and looking for it among them takes a fifth of their import."""
+    """Modules are no garbage, and looking for it among them slows their import."""
     gc.disable()
     try:
         yield

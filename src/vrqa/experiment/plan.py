@@ -113,7 +113,8 @@ def make_plan(benchmark: str, flags: Mapping[str, Any], study: Study | None = No
     cross = named_apart([load_dataset(data) for data in asked.cross], asked.cross)
     layers.suit(implied_settings(dataset))
     rows = layers.add_base(rows) if with_base else rows
-    methods = [layers.method(name, row, dataset.has_pictures_only) for name, row in rows.items()]
+    has_pictures_only = dataset.has_pictures_only
+    methods = [layers.method(name, row, has_pictures_only) for name, row in rows.items()]
     fingerprints = [data.fingerprint() for data in (dataset, *cross)]
     settings = layers.shared()
     dataset = marked(dataset, settings.encoder)

@@ -85,19 +85,18 @@ class ScanHead(Head):
     def scanpaths(self, features: Tensor) -> Scanpaths:
         return self.trace(features)
 
-    def _needed_for(self, packed: Tensor) -> Tensor:
+    def _survey(self, packed: Tensor) -> tuple[Tensor, Tensor]:
+        """The assessor's projection of every viewport, and the mask of those that the rule needs."""
         features = ViewportFeatures.unpack(packed)
-        return self.needed(self.choose(features, self.assessor.project(features)), packed.shape[1])
+        assessed = self.assessor.project(features)
+        return assessed.candidates, self.needed(self.choose(features, assessed), packed.shape[1])
 
     def encode(self, encoder: FrameEncoder, pixels: np.ndarray) -> Tensor:
         """Each viewport is encoded once, and only if the viewing rule needs it."""
-        return cast(ViewportEncoder, encoder).encode_some(pixels, lambda packed: self._needed_for(packed[None])[0])
+        return cast(ViewportEncoder, encoder).encode_some(pixels, lambda packed: self._survey(packed[None])[1][0])
 
     def summarise(self, features: Tensor) -> Tensor:
-        candidates = self.assessor.project(ViewportFeatures.unpack(features)).candidates
-        return torch.stack(
-            [clip[needed].mean(0) for clip, needed in zip(candidates, self._needed_for(features), strict=True)]
-        )
+        return torch.stack([clip[needed].mean(0) for clip, needed in zip(*self._survey(features), strict=True)])
 
     def local_scores(self, features: Tensor) -> list[LocalScore]:
         """Each visited viewport, as a path of one step."""

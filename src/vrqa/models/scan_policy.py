@@ -62,7 +62,7 @@ class Policy(nn.Module):
 
     def _logits(self, keys: Tensor, states: Tensor, visited: Tensor) -> Tensor:
         """(B, T, 32, narrow) keys, (B, K, T, 2W) states and the (B, K, T, 32) mask to logits of the mask's shape."""
-        # tanh(x) is 2σ(2x) − 1, a softmax ignores the 1, and a CPU computes σ four times as fast.
+        # tanh(x) is 2σ(2x) − 1, a softmax ignores the 1, and a CPU computes σ much faster.
         logits = 2 * self.attend(((2 * self.query(states))[..., None, :] + (2 * keys)[:, None]).sigmoid_())[..., 0]
         return logits + visited * (self.revisiting(states) if self.revisit else FORBIDDEN)
 

@@ -33,7 +33,7 @@ class _Bags(NamedTuple):
 
 
 class _Mapping(torch.autograd.Function):
-    """The gradient is gathered too, by the transposed map. Autograd would scatter it, which is ten times slower."""
+    """The gradient is gathered too, by the transposed map. Autograd would scatter it, which is far slower."""
 
     @staticmethod
     def forward(context: Any, pixels: Tensor, bags: _Bags, transposed: _Bags) -> Tensor:
